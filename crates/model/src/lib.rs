@@ -1,0 +1,26 @@
+//! What every reader produces and every analysis consumes.
+//!
+//! A reader implements [`Format`] and fills a [`Recording`]: events as compact columns of small ids and integers,
+//! and the dictionaries that those ids point into. Tables that users see are declared with [`table!`].
+
+mod error;
+mod events;
+mod format;
+mod intern;
+mod kind;
+mod problem;
+mod recording;
+pub mod table;
+
+pub use error::{Error, Result};
+pub use events::{CHUNK_ROWS, Columns, Event, EventChunk, NO_FILE, NULL, Tags, TextColumn, known};
+pub use format::{Candidate, Format, Progress, Request};
+pub use intern::{Interner, Strings, escape_invalid_utf8};
+pub use kind::{Kind, Layer, Op};
+pub use problem::{Problem, Severity};
+pub use recording::{Aggregate, FileCounters, Metadata, Process, Recording, Sample, Source, Thread};
+
+/// A shared, immutable string.
+pub type Text = std::sync::Arc<str>;
+pub type Map<K, V> = hashbrown::HashMap<K, V>;
+pub type Set<K> = hashbrown::HashSet<K>;

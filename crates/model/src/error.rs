@@ -1,0 +1,34 @@
+use std::path::{Path, PathBuf};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a request failed. Each message is complete enough to show as it is.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{}: {cause}", path.display())]
+    Io { path: PathBuf, cause: std::io::Error },
+    /// One input cannot be read, or the inputs cannot be taken together.
+    #[error("{0}")]
+    Input(String),
+    /// The trace does not hold what an analysis needs.
+    #[error("{0}")]
+    Missing(String),
+    /// An option has a value that makes no sense.
+    #[error("{0}")]
+    Usage(String),
+    #[error("{0}")]
+    Query(String),
+    #[error("interrupted")]
+    Cancelled,
+}
+
+impl Error {
+    /// For `map_err`: names the file that an I/O error is about.
+    pub fn io(path: &Path) -> impl Fn(std::io::Error) -> Self + '_ {
+        move |cause| Self::Io { path: path.into(), cause }
+    }
+
+    pub fn input(path: &Path, cause: impl std::fmt::Display) -> Self {
+        Self::Input(format!("{}: {cause}", path.display()))
+    }
+}

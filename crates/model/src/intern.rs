@@ -1,0 +1,97 @@
+//! Dictionaries that turn repeated values into small ids.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+use std::hash::{BuildHasher, Hash};
+
+use hashbrown::{DefaultHashBuilder, HashTable};
+
+use crate::{Map, TextColumn};
+
+/// Distinct values, numbered in order of first appearance. Dereferences to the slice of them.
+#[derive(Clone, Debug)]
+pub struct Interner<T> {
+    values: Vec<T>,
+    ids: Map<T, u32>,
+}
+
+impl<T> Default for Interner<T> {
+    fn default() -> Self {
+        Self { values: Vec::new(), ids: Map::default() }
+    }
+}
+
+impl<T: Clone + Eq + Hash> Interner<T> {
+    pub fn intern(&mut self, value: &T) -> u32 {
+        if let Some(&id) = self.ids.get(value) {
+            return id;
+        }
+        let id = self.values.len() as u32;
+        self.ids.insert(value.clone(), id);
+        self.values.push(value.clone());
+        id
+    }
+}
+
+impl<T> std::ops::Deref for Interner<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.values
+    }
+}
+
+/// Distinct strings in one buffer, for dictionaries that can hold millions of entries.
+#[derive(Clone, Debug, Default)]
+pub struct Strings {
+    text: TextColumn,
+    /// Each id beside its hash, so that neither growing nor a miss touches the text.
+    ids: HashTable<(u32, u32)>,
+    hasher: DefaultHashBuilder,
+}
+
+impl Strings {
+    pub fn intern(&mut self, value: &str) -> u32 {
+        let spread = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
+        let hash = self.hasher.hash_one(value) as u32;
+        let same = |&(id, other): &(u32, u32)| other == hash && self.text.get(id as usize) == value;
+        if let Some(&(id, _)) = self.ids.find(spread(hash), same) {
+            return id;
+        }
+        let id = self.text.len() as u32;
+        self.text.push(value);
+        self.ids.insert_unique(spread(hash), (id, hash), |&(_, hash)| spread(hash));
+        id
+    }
+
+    pub fn get(&self, id: u32) -> &str {
+        self.text.get(id as usize)
+    }
+
+    pub fn len(&self) -> usize {
+        self.text.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.text.is_empty()
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.text.iter()
+    }
+}
+
+/// Spells bytes that are not UTF-8 as `prefix` and two hex digits, so that names differing only there stay distinct.
+pub fn escape_invalid_utf8<'a>(bytes: &'a [u8], prefix: &str) -> Cow<'a, str> {
+    if let Ok(text) = std::str::from_utf8(bytes) {
+        return Cow::Borrowed(text);
+    }
+    let mut text = String::new();
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        for byte in chunk.invalid() {
+            let _ = write!(text, "{prefix}{byte:02x}");
+        }
+    }
+    Cow::Owned(text)
+}

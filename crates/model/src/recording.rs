@@ -1,0 +1,162 @@
+//! Everything that readers found in a set of inputs.
+
+use std::path::PathBuf;
+
+use crate::{EventChunk, Interner, Kind, Layer, NO_FILE, Problem, Strings, Text};
+
+#[derive(Clone, Debug, Default)]
+pub struct Recording {
+    pub sources: Vec<Source>,
+    pub kinds: Interner<Kind>,
+    /// Paths, as the program gave them.
+    pub files: Strings,
+    pub processes: Vec<Process>,
+    /// Every record names its process through one of these, so processes can be renumbered cheaply.
+    pub threads: Vec<Thread>,
+    pub events: Vec<EventChunk>,
+    pub aggregates: Vec<Aggregate>,
+    pub counters: Vec<FileCounters>,
+    pub samples: Vec<Sample>,
+    pub metadata: Vec<Metadata>,
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub path: PathBuf,
+    pub format: &'static str,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Process {
+    /// Index into [`Recording::sources`]: the first file with its records.
+    pub source: u32,
+    pub host: Option<Text>,
+    pub pid: Option<i64>,
+    pub ppid: Option<i64>,
+    /// The rank that the input states, and the value for the `rank_source` column. The analyzer infers the others.
+    pub rank: Option<(i64, Text)>,
+    pub command: Option<Text>,
+    /// The analyzer widens these two to cover the process's events.
+    pub start_ns: Option<i64>,
+    pub end_ns: Option<i64>,
+    /// Whether the tracer saw the process end; unknown where the format does not say.
+    pub complete: Option<bool>,
+    /// Tells runs apart: processes with different values are not summed unasked.
+    pub run: Option<Text>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Thread {
+    /// Index into [`Recording::processes`].
+    pub process: u32,
+    pub tid: Option<i64>,
+}
+
+/// Calls that the tracer summed over an interval.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Aggregate {
+    pub thread: u32,
+    pub kind: u32,
+    pub file: Option<u32>,
+    pub start_ns: i64,
+    pub calls: i64,
+    pub dur_ns: Option<i64>,
+    pub bytes: Option<i64>,
+    /// The true bytes may be more.
+    pub lower_bound: bool,
+    /// A JSON object, with durations in nanoseconds.
+    pub args: String,
+}
+
+/// Totals for one file that the input gives in place of calls.
+///
+/// Where a process has these for a layer, its events of that layer are not added to totals again.
+#[derive(Clone, Debug)]
+pub struct FileCounters {
+    pub thread: u32,
+    pub file: Option<u32>,
+    pub layer: Layer,
+    pub opens: Option<i64>,
+    pub reads: Option<i64>,
+    pub writes: Option<i64>,
+    /// Calls of every other kind.
+    pub others: Option<i64>,
+    pub bytes_read: Option<i64>,
+    pub bytes_written: Option<i64>,
+    pub read_ns: Option<i64>,
+    pub write_ns: Option<i64>,
+    pub meta_ns: Option<i64>,
+}
+
+/// One counter reading.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sample {
+    pub thread: u32,
+    pub time_ns: i64,
+    pub cat: Text,
+    pub name: Text,
+    pub value: f64,
+}
+
+/// A fact that the tracer or the program wrote about a process.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Metadata {
+    pub thread: u32,
+    /// The kind of record, such as `PR`, `CM` or `thread_name`.
+    pub record: Text,
+    pub name: Option<Text>,
+    /// Epoch markers hold their time here, in nanoseconds.
+    pub value: Option<Text>,
+    /// All arguments as a JSON object.
+    pub args: String,
+}
+
+impl Recording {
+    /// Adds what another reader found.
+    pub fn absorb(&mut self, mut other: Recording) {
+        if self.sources.is_empty() && self.threads.is_empty() && self.files.is_empty() {
+            other.problems.splice(0..0, self.problems.drain(..));
+            *self = other;
+            return;
+        }
+        let kinds: Vec<u32> = other.kinds.iter().map(|kind| self.kinds.intern(kind)).collect();
+        let files: Vec<u32> = other.files.iter().map(|file| self.files.intern(file)).collect();
+        let file = |file: Option<u32>| file.map(|file| files[file as usize]);
+        let (sources, processes, threads) =
+            (self.sources.len() as u32, self.processes.len() as u32, self.threads.len() as u32);
+        for chunk in &mut other.events {
+            chunk.thread.iter_mut().for_each(|thread| *thread += threads);
+            chunk.kind.iter_mut().for_each(|kind| *kind = kinds[*kind as usize]);
+            chunk.file.iter_mut().filter(|file| **file != NO_FILE).for_each(|file| *file = files[*file as usize]);
+        }
+        self.events.append(&mut other.events);
+        self.sources.append(&mut other.sources);
+        self.problems.append(&mut other.problems);
+        self.processes.extend(other.processes.into_iter().map(|p| Process { source: p.source + sources, ..p }));
+        self.threads.extend(other.threads.into_iter().map(|t| Thread { process: t.process + processes, ..t }));
+        self.aggregates.extend(other.aggregates.into_iter().map(|a| Aggregate {
+            thread: a.thread + threads,
+            kind: kinds[a.kind as usize],
+            file: file(a.file),
+            ..a
+        }));
+        self.counters.extend(other.counters.into_iter().map(|c| FileCounters {
+            thread: c.thread + threads,
+            file: file(c.file),
+            ..c
+        }));
+        self.samples.extend(other.samples.into_iter().map(|s| Sample { thread: s.thread + threads, ..s }));
+        self.metadata.extend(other.metadata.into_iter().map(|m| Metadata { thread: m.thread + threads, ..m }));
+    }
+
+    /// The index of the process that a thread belongs to.
+    #[inline]
+    pub fn process_of(&self, thread: u32) -> usize {
+        self.threads[thread as usize].process as usize
+    }
+
+    pub fn event_count(&self) -> usize {
+        self.events.iter().map(EventChunk::len).sum()
+    }
+}
