@@ -18,6 +18,11 @@ pub trait Format: Sync {
 
     fn recognises(&self, candidate: &Candidate) -> bool;
 
+    /// Whether the file is an export of this tool: a second copy of a trace, to be left out beside other inputs.
+    fn is_export(&self, _candidate: &Candidate) -> bool {
+        false
+    }
+
     /// Reads all inputs of this format together, on the current rayon pool.
     ///
     /// Damage that leaves something intact goes into [`Recording::problems`] and is no error.

@@ -3,6 +3,9 @@
 //! A reader implements [`Format`] and fills a [`Recording`]: events as compact columns of small ids and integers,
 //! and the dictionaries that those ids point into. Tables that users see are declared with [`table!`].
 
+mod communication;
+mod darshan;
+mod details;
 mod error;
 mod events;
 mod format;
@@ -12,6 +15,11 @@ mod problem;
 mod recording;
 pub mod table;
 
+pub use communication::{Collective, Message};
+pub use darshan::{DarshanFacts, DarshanLog, DarshanModule, DarshanMount};
+pub use details::{
+    AccessCounters, GpuStream, Heatmap, Instant, InstantRole, RankShare, RawRecords, SIZE_BINS, Transfers,
+};
 pub use error::{Error, Result};
 pub use events::{CHUNK_ROWS, Columns, Event, EventChunk, NO_FILE, NULL, Tags, TextColumn, known};
 pub use format::{Candidate, Format, Progress, Request};

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::{AccessCounters, Collective, DarshanFacts, GpuStream, Heatmap, Instant, Message, RawRecords};
 use crate::{EventChunk, Interner, Kind, Layer, NO_FILE, Problem, Strings, Text};
 
 #[derive(Clone, Debug, Default)]
@@ -19,6 +20,15 @@ pub struct Recording {
     pub samples: Vec<Sample>,
     pub metadata: Vec<Metadata>,
     pub problems: Vec<Problem>,
+    /// Each receiver's messages lie together, in the order in which they were sent.
+    pub messages: Vec<Message>,
+    pub collectives: Vec<Collective>,
+    pub instants: Vec<Instant>,
+    pub gpu_streams: Vec<GpuStream>,
+    pub heatmaps: Vec<Heatmap>,
+    pub access: Vec<AccessCounters>,
+    pub raw_records: Vec<RawRecords>,
+    pub darshan: DarshanFacts,
 }
 
 #[derive(Clone, Debug)]
@@ -44,6 +54,14 @@ pub struct Process {
     pub complete: Option<bool>,
     /// Tells runs apart: processes with different values are not summed unasked.
     pub run: Option<Text>,
+    /// Not a real process: it owns what the input gives only as a sum over all ranks. It has no rank.
+    pub shared: bool,
+    /// Its I/O is all in [`Recording::counters`], its own or the shared ones; its events must not be added to totals.
+    pub counted: bool,
+    /// Of two events over the same interval, the earlier row encloses the later. Otherwise it is the other way round.
+    pub outer_first: bool,
+    /// The moment from which the input counts time, where it names one.
+    pub origin_ns: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -71,8 +89,8 @@ pub struct Aggregate {
 
 /// Totals for one file that the input gives in place of calls.
 ///
-/// Where a process has these for a layer, its events of that layer are not added to totals again.
-#[derive(Clone, Debug)]
+/// A process can have several for one file and layer. See also [`Process::counted`].
+#[derive(Clone, Debug, PartialEq)]
 pub struct FileCounters {
     pub thread: u32,
     pub file: Option<u32>,
@@ -148,6 +166,26 @@ impl Recording {
         }));
         self.samples.extend(other.samples.into_iter().map(|s| Sample { thread: s.thread + threads, ..s }));
         self.metadata.extend(other.metadata.into_iter().map(|m| Metadata { thread: m.thread + threads, ..m }));
+        self.messages.extend(other.messages.into_iter().map(|m| Message {
+            send_thread: m.send_thread + threads,
+            recv_thread: m.recv_thread.map(|thread| thread + threads),
+            ..m
+        }));
+        self.collectives.extend(other.collectives.into_iter().map(|c| Collective { thread: c.thread + threads, ..c }));
+        self.instants.extend(other.instants.into_iter().map(|i| Instant { thread: i.thread + threads, ..i }));
+        self.gpu_streams.extend(other.gpu_streams.into_iter().map(|s| GpuStream { thread: s.thread + threads, ..s }));
+        self.heatmaps.extend(other.heatmaps.into_iter().map(|h| Heatmap { thread: h.thread + threads, ..h }));
+        for AccessCounters { totals, .. } in &mut other.access {
+            (totals.thread, totals.file) = (totals.thread + threads, file(totals.file));
+        }
+        self.access.append(&mut other.access);
+        for owner in other.raw_records.iter_mut().flat_map(|records| &mut records.owners) {
+            *owner = (owner.0 + threads, file(owner.1));
+        }
+        self.raw_records.append(&mut other.raw_records);
+        self.darshan.logs.append(&mut other.darshan.logs);
+        self.darshan.modules.append(&mut other.darshan.modules);
+        self.darshan.mounts.append(&mut other.darshan.mounts);
     }
 
     /// The index of the process that a thread belongs to.
