@@ -25,6 +25,8 @@ pub struct Recording {
     pub collectives: Vec<Collective>,
     pub instants: Vec<Instant>,
     pub gpu_streams: Vec<GpuStream>,
+    /// Threads that left a region before one that they had entered within it.
+    pub crossed_threads: Vec<u32>,
     pub heatmaps: Vec<Heatmap>,
     pub access: Vec<AccessCounters>,
     pub raw_records: Vec<RawRecords>,
@@ -174,6 +176,7 @@ impl Recording {
         self.collectives.extend(other.collectives.into_iter().map(|c| Collective { thread: c.thread + threads, ..c }));
         self.instants.extend(other.instants.into_iter().map(|i| Instant { thread: i.thread + threads, ..i }));
         self.gpu_streams.extend(other.gpu_streams.into_iter().map(|s| GpuStream { thread: s.thread + threads, ..s }));
+        self.crossed_threads.extend(other.crossed_threads.iter().map(|thread| thread + threads));
         self.heatmaps.extend(other.heatmaps.into_iter().map(|h| Heatmap { thread: h.thread + threads, ..h }));
         for AccessCounters { totals, .. } in &mut other.access {
             (totals.thread, totals.file) = (totals.thread + threads, file(totals.file));

@@ -1,0 +1,135 @@
+//! What the readers share: opening files, counting problems, and taking many inputs together.
+
+use std::fs::File;
+use std::hash::{BuildHasher, Hash};
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use dft_model::{Error, Map, Problem, Recording, Request, Result, Severity, Source};
+use rayon::prelude::*;
+
+/// A file's content, inflated if it is gzip.
+pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
+    let mut file = BufReader::with_capacity(64 << 10, File::open(path).map_err(Error::io(path))?);
+    Ok(if file.fill_buf().map_err(Error::io(path))?.starts_with(&[0x1f, 0x8b]) {
+        Box::new(flate2::bufread::MultiGzDecoder::new(file))
+    } else {
+        Box::new(file)
+    })
+}
+
+pub fn read_all(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open(path)?.read_to_end(&mut bytes).map_err(Error::io(path))?;
+    Ok(bytes)
+}
+
+pub fn has_suffix(path: &Path, suffixes: &[&str]) -> bool {
+    let name = path.as_os_str().as_encoded_bytes();
+    suffixes.iter().any(|suffix| name.strip_suffix(b".gz").unwrap_or(name).ends_with(suffix.as_bytes()))
+}
+
+/// A recording with nothing in it but its source.
+pub fn recording_of(path: &Path, format: &'static str) -> Recording {
+    Recording { sources: vec![Source { path: path.into(), format }], ..Recording::default() }
+}
+
+/// Tells copies of an input apart from other inputs.
+pub fn fingerprint(content: impl Hash) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(content)
+}
+
+/// The problems of one input: a row for each kind, described by its first occurrence.
+#[derive(Debug, Default)]
+pub struct Tally(Vec<(&'static str, Severity, usize, String)>);
+
+impl Tally {
+    #[cold]
+    pub fn add(&mut self, kind: &'static str, severity: Severity, count: usize, detail: impl FnOnce() -> String) {
+        match self.0.iter_mut().find(|row| row.0 == kind) {
+            Some(row) => row.2 += count,
+            None if count > 0 => self.0.push((kind, severity, count, detail())),
+            None => {}
+        }
+    }
+
+    pub fn damage(&mut self, kind: &'static str, detail: impl FnOnce() -> String) {
+        self.add(kind, Severity::Damage, 1, detail);
+    }
+
+    pub fn warn(&mut self, kind: &'static str, detail: impl FnOnce() -> String) {
+        self.add(kind, Severity::Warning, 1, detail);
+    }
+
+    pub fn merge(&mut self, other: Tally) {
+        other.0.into_iter().for_each(|(kind, severity, count, detail)| self.add(kind, severity, count, || detail));
+    }
+
+    pub fn into_problems(self, source: &Path) -> impl Iterator<Item = Problem> {
+        self.0.into_iter().map(|(kind, severity, count, detail)| Problem::new(source, kind, severity, count, detail))
+    }
+}
+
+/// Reads inputs in parallel; `read` returns a [`fingerprint`] beside each result.
+///
+/// Copies are left out. So are inputs that cannot be read, unless that is all of them. Both are listed as problems.
+pub fn read_each<T: Send>(
+    paths: &[PathBuf],
+    request: &Request,
+    read: impl Fn(&Path) -> Result<(u64, T)> + Sync,
+) -> Result<(Vec<T>, Vec<Problem>)> {
+    let read_one = |path: &PathBuf| {
+        request.progress.advance(0)?;
+        let result = read(path);
+        request.progress.advance(path.metadata().map_or(0, |file| file.len()))?;
+        result
+    };
+    let results: Vec<_> = paths.par_iter().map(read_one).collect();
+    let (mut inputs, mut problems, mut first_error) = (Vec::new(), Vec::new(), None);
+    let mut originals: Map<u64, &PathBuf> = Map::default();
+    for (path, result) in paths.iter().zip(results) {
+        match result {
+            Ok((print, input)) => match originals.get(&print) {
+                Some(original) => {
+                    let detail = format!("left out as a copy of {}", original.display());
+                    problems.push(Problem::new(path, "duplicate", Severity::Note, 1, detail));
+                }
+                None => {
+                    originals.insert(print, path);
+                    inputs.push(input);
+                }
+            },
+            Err(Error::Cancelled) => return Err(Error::Cancelled),
+            Err(error) => {
+                problems.push(Problem::new(path, "unreadable", Severity::Damage, 1, error.to_string()));
+                first_error.get_or_insert(error);
+            }
+        }
+    }
+    match first_error {
+        Some(error) if inputs.is_empty() => Err(error),
+        _ => Ok((inputs, problems)),
+    }
+}
+
+pub fn join(recordings: impl IntoIterator<Item = Recording>, problems: Vec<Problem>) -> Recording {
+    let mut all = Recording { problems, ..Recording::default() };
+    recordings.into_iter().for_each(|recording| all.absorb(recording));
+    all
+}
+
+/// Reads inputs that are each a whole run, and so are never summed unasked.
+pub fn read_runs(
+    paths: &[PathBuf],
+    request: &Request,
+    read: impl Fn(&Path) -> Result<(u64, Recording)> + Sync,
+) -> Result<Recording> {
+    let (mut runs, problems) = read_each(paths, request, read)?;
+    if runs.len() > 1 {
+        for run in &mut runs {
+            let label = Some(run.sources[0].path.to_string_lossy().into());
+            run.processes.iter_mut().for_each(|process| process.run.clone_from(&label));
+        }
+    }
+    Ok(join(runs, problems))
+}

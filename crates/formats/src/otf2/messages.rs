@@ -1,0 +1,176 @@
+//! Sends, receives and collective operations, and the matching of sends with receives.
+
+use dft_model::{Collective, Map, Message, Severity};
+use rayon::prelude::*;
+
+use super::encoding::{UNDEFINED, size};
+use super::local::table;
+use super::location::LocationReader;
+use crate::cursor::Cursor;
+use crate::inputs::Tally;
+
+#[rustfmt::skip]
+const COLLECTIVES: [&str; 23] = [
+    "barrier", "bcast", "gather", "gatherv", "scatter", "scatterv", "allgather", "allgatherv", "alltoall", "alltoallv",
+    "alltoallw", "allreduce", "reduce", "reduce_scatter", "scan", "exscan", "reduce_scatter_block", "create_handle",
+    "destroy_handle", "allocate", "deallocate", "create_handle_and_allocate", "destroy_handle_and_deallocate",
+];
+
+/// Messages of one channel arrive in the order in which they were sent. Unknown ranks are `UNDEFINED`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Channel {
+    receiver: u32,
+    sender: u32,
+    comm: u32,
+    tag: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Endpoint {
+    channel: Channel,
+    /// Receives are matched in the order in which they were posted, not that in which they completed.
+    posted_ns: i64,
+    /// Breaks ties of `posted_ns`.
+    posted_index: u32,
+    thread: u32,
+    time_ns: i64,
+    bytes: i64,
+}
+
+/// What one location sent and received.
+#[derive(Default)]
+pub struct Traffic {
+    sends: Vec<Endpoint>,
+    receives: Vec<Endpoint>,
+    posts: u32,
+    /// When each open request was posted.
+    requests: Map<u64, (i64, u32)>,
+    /// Receives that a probe has matched, by message id, and then by request id.
+    probed: Map<(bool, u64), Endpoint>,
+    collective_start_ns: Option<i64>,
+}
+
+impl LocationReader<'_> {
+    pub fn communicate(&mut self, id: u8, mut fields: Cursor) -> Option<()> {
+        let now = self.now;
+        let traffic = &mut self.data.traffic;
+        traffic.posts = traffic.posts.wrapping_add(1);
+        match id {
+            14 | 15 | 18 | 19 | 89 => {
+                let is_send = id <= 15;
+                let channel = self.channel(&mut fields, is_send)?;
+                let (last, traffic) = (fields.c64()?, &mut self.data.traffic);
+                let posted = if id == 19 { traffic.requests.remove(&fields.c64()?) } else { None };
+                let (posted_ns, posted_index) = posted.unwrap_or((now, traffic.posts));
+                let bytes = size(last).unwrap_or(0);
+                let endpoint = Endpoint { channel, posted_ns, posted_index, thread: 0, time_ns: now, bytes };
+                match id {
+                    89 if last == u64::MAX => {}
+                    89 => _ = traffic.probed.insert((false, last), endpoint),
+                    _ if is_send => traffic.sends.push(endpoint),
+                    _ => traffic.receives.push(endpoint),
+                }
+            }
+            17 | 85 => _ = traffic.requests.insert(fields.c64()?, (now, traffic.posts)),
+            21 => _ = traffic.requests.remove(&fields.c64()?),
+            22 => traffic.collective_start_ns = Some(now),
+            23 | 86 => self.collective(id == 86, fields)?,
+            90 | 92 => {
+                let probed = traffic.probed.remove(&(id == 92, fields.c64()?));
+                traffic.receives.extend(probed.map(|endpoint| Endpoint { time_ns: now, ..endpoint }));
+            }
+            91 => {
+                let (probed, request) = (traffic.probed.remove(&(false, fields.c64()?)), fields.c64()?);
+                traffic.probed.extend(probed.map(|endpoint| ((true, request), endpoint)));
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    /// The global id of a local communicator, and the world rank of one of its members.
+    fn peer(&mut self, local_comm: u32, rank: u32) -> (u32, Option<u32>) {
+        let (comm, peers) = *self.peers.entry(local_comm).or_insert_with(|| {
+            let comm = self.local.global(table::COMM, local_comm);
+            (comm, self.topology.peers(comm, self.rank))
+        });
+        (comm, peers.world_rank(rank))
+    }
+
+    fn channel(&mut self, fields: &mut Cursor, is_send: bool) -> Option<Channel> {
+        let (rank, comm, tag) = (fields.c32()?, fields.c32()?, fields.c32()?);
+        let (comm, peer) = self.peer(comm, rank);
+        if peer.is_none() {
+            self.data.tally.warn("unknown_peer", || format!("rank {rank} of communicator {comm} is not defined"));
+        }
+        let (own, peer) = (self.rank.unwrap_or(UNDEFINED), peer.unwrap_or(UNDEFINED));
+        let (sender, receiver) = if is_send { (own, peer) } else { (peer, own) };
+        Some(Channel { receiver, sender, comm, tag })
+    }
+
+    fn collective(&mut self, has_request: bool, mut fields: Cursor) -> Option<()> {
+        let op = COLLECTIVES.get(usize::from(fields.u8()?)).unwrap_or(&"other");
+        let (comm, root) = self.peer(fields.c32()?, fields.c32()?);
+        let (bytes_sent, bytes_received) = (size(fields.c64()?), size(fields.c64()?));
+        let traffic = &mut self.data.traffic;
+        let start_ns = match has_request {
+            true => traffic.requests.remove(&fields.c64()?).map(|(time, _)| time),
+            false => traffic.collective_start_ns.take(),
+        };
+        let (start_ns, end_ns) = (start_ns.unwrap_or(self.now), self.now);
+        let collective = Collective { thread: 0, op, comm, root, bytes_sent, bytes_received, start_ns, end_ns };
+        self.data.recording.collectives.push(collective);
+        Some(())
+    }
+}
+
+/// Pairs each send with its receive. `traffic` has an entry for each thread.
+pub fn match_messages(traffic: Vec<Traffic>, tally: &mut Tally) -> Vec<Message> {
+    let mut inboxes: std::collections::BTreeMap<u32, [Vec<Endpoint>; 2]> = Default::default();
+    for (thread, traffic) in traffic.into_iter().enumerate() {
+        for (side, endpoints) in [traffic.sends, traffic.receives].iter().enumerate() {
+            for run in endpoints.chunk_by(|a, b| a.channel.receiver == b.channel.receiver) {
+                let inbox = &mut inboxes.entry(run[0].channel.receiver).or_default()[side];
+                inbox.extend(run.iter().map(|&endpoint| Endpoint { thread: thread as u32, ..endpoint }));
+            }
+        }
+    }
+    let receives: usize = inboxes.values().map(|[_, receives]| receives.len()).sum();
+    let matched: Vec<_> = inboxes.into_par_iter().map(|(_, inbox)| match_inbox(inbox)).collect();
+    let messages = matched.concat();
+    let received = messages.iter().filter(|message| message.recv_ns.is_some()).count();
+    tally.add("unmatched_send", Severity::Warning, messages.len() - received, || {
+        "sends without a receive in the trace have no recv_ns".into()
+    });
+    tally.add("unmatched_receive", Severity::Warning, receives - received, || {
+        "receives without a send in the trace are left out".into()
+    });
+    messages
+}
+
+fn match_inbox(mut inbox: [Vec<Endpoint>; 2]) -> Vec<Message> {
+    for endpoints in &mut inbox {
+        endpoints.sort_by_key(|endpoint| (endpoint.channel, endpoint.posted_ns, endpoint.posted_index));
+    }
+    let [sends, receives] = inbox;
+    let mut receives = receives.iter().peekable();
+    let defined = |id| Some(id).filter(|&id| id != UNDEFINED);
+    let pair = |send: &Endpoint| {
+        while receives.next_if(|receive| receive.channel < send.channel).is_some() {}
+        let receive = receives.next_if(|receive| receive.channel == send.channel);
+        Message {
+            send_thread: send.thread,
+            recv_thread: receive.map(|receive| receive.thread),
+            sender: defined(send.channel.sender),
+            receiver: defined(send.channel.receiver),
+            comm: defined(send.channel.comm),
+            tag: defined(send.channel.tag),
+            bytes: send.bytes,
+            send_ns: send.time_ns,
+            recv_ns: receive.map(|receive| receive.time_ns),
+        }
+    };
+    let mut messages: Vec<_> = sends.iter().map(pair).collect();
+    messages.sort_by_key(|message| message.send_ns);
+    messages
+}
