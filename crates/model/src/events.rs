@@ -136,6 +136,18 @@ impl EventChunk {
         self.file.get(row).copied().filter(|&file| file != NO_FILE)
     }
 
+    /// Removes the rows and keeps the memory.
+    pub fn clear(&mut self) {
+        [&mut self.thread, &mut self.kind, &mut self.file].into_iter().for_each(Vec::clear);
+        [&mut self.start, &mut self.dur, &mut self.id, &mut self.bytes, &mut self.offset]
+            .into_iter()
+            .for_each(Vec::clear);
+        self.failed.clear();
+        self.args.text.clear();
+        self.args.ends.clear();
+        self.tags.clear();
+    }
+
     /// Keeps the rows whose flag is set.
     pub fn retain(&mut self, keep: &[bool]) {
         fn filter<T>(column: &mut Vec<T>, keep: &[bool]) {

@@ -1,0 +1,87 @@
+//! Resolves file and string hashes: by the latest earlier definition in the same file, then by any file's.
+
+use dft_model::{Map, NO_FILE, Severity, Strings};
+use rayon::prelude::*;
+
+use super::Problems;
+use crate::decode::Notes;
+use crate::fields::Key;
+use crate::scan::{Decoded, Split};
+
+pub(super) struct Resolved {
+    /// For each split, the global id of each local name.
+    pub ids: Vec<Vec<u32>>,
+    /// The split and local name of each hash that other files define in different ways.
+    ambiguous: Vec<(usize, u32)>,
+}
+
+pub(super) fn resolve(splits: &[Split], notes: &[&Notes], files: &mut Strings) -> Resolved {
+    let own_names = |notes: &&Notes| -> Vec<u32> {
+        let mut foreign = notes.names.foreign.iter().peekable();
+        let id = |(local, text)| match foreign.next_if(|&&(name, _)| name as usize == local) {
+            Some(_) => NO_FILE,
+            None => files.intern(text),
+        };
+        notes.names.text.iter().enumerate().map(id).collect()
+    };
+    let mut ids: Vec<Vec<u32>> = notes.iter().map(own_names).collect();
+
+    // For each hash that some split lacks: the splits that define it, in order, and as what.
+    let wanted = notes.iter().flat_map(|notes| &notes.names.foreign);
+    let mut definitions: Map<Key, Vec<(usize, u32)>> = wanted.map(|&(_, key)| (key, Vec::new())).collect();
+    let offers = notes.par_iter().map(|notes| {
+        let offer = |key: &Key| Some((*key, notes.names.defined(key)?));
+        if definitions.len() < notes.names.by_hash.len() {
+            definitions.keys().filter_map(offer).collect()
+        } else {
+            notes.names.by_hash.keys().filter(|key| definitions.contains_key(*key)).filter_map(offer).collect()
+        }
+    });
+    for (split, offers) in offers.collect::<Vec<Vec<_>>>().into_iter().enumerate() {
+        for (key, name) in offers {
+            definitions.entry(key).or_default().push((split, ids[split][name as usize]));
+        }
+    }
+
+    let resolve_split = |(index, ids): (usize, &mut Vec<u32>)| {
+        let mut ambiguous = Vec::new();
+        for (name, key) in &notes[index].names.foreign {
+            let all = &definitions[key];
+            let earlier = all[..all.partition_point(|&(split, _)| split < index)].last();
+            let in_same_file = earlier.filter(|&&(split, _)| splits[split].input == splits[index].input);
+            let Some(&(_, id)) = in_same_file.or(all.first()) else { continue };
+            ids[*name as usize] = id;
+            if in_same_file.is_none() && all.iter().any(|&(_, other)| other != id) {
+                ambiguous.push((index, *name));
+            }
+        }
+        ambiguous
+    };
+    let ambiguous = ids.par_iter_mut().enumerate().flat_map_iter(resolve_split).collect();
+    Resolved { ids, ambiguous }
+}
+
+impl Resolved {
+    pub fn report(&self, decoded: &[Decoded], problems: &mut Problems) {
+        for (split, (Decoded { notes, .. }, ids)) in decoded.iter().zip(&self.ids).enumerate() {
+            // Arguments such as `cwd` stay as written when nothing defines them, so nothing is unknown there.
+            let mut arguments: Vec<u32> = notes.references.iter().map(|&(.., name)| name).collect();
+            arguments.sort_unstable();
+            let lost = |name: &u32| ids[*name as usize] == NO_FILE && arguments.binary_search(name).is_err();
+            for name in notes.names.foreign.iter().map(|&(name, _)| name).filter(lost) {
+                let hash = notes.names.text.get(name as usize);
+                problems.add(problems.input_of(split), "unresolved_hash", Severity::Warning, 1, || {
+                    format!(
+                        "no input defines file hash {hash}, so its file is unknown; the parent's trace may be missing"
+                    )
+                });
+            }
+        }
+        for &(split, name) in &self.ambiguous {
+            let hash = decoded[split].notes.names.text.get(name as usize);
+            problems.add(problems.input_of(split), "ambiguous_hash", Severity::Warning, 1, || {
+                format!("other inputs define hash {hash} as different names; the first was taken")
+            });
+        }
+    }
+}

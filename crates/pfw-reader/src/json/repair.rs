@@ -1,0 +1,101 @@
+//! Makes JSON of what DFTracer really writes: strings that are not escaped, and a comma before `}`.
+
+use dft_model::escape_invalid_utf8;
+
+use crate::MAX_DEPTH;
+
+/// Longer records are not repaired, which keeps a long damaged line from costing quadratic time.
+const MAX_REPAIRED_BYTES: usize = 1 << 20;
+
+/// The object at the start of `text` as JSON, and how much of `text` it spans.
+pub(crate) fn repair(text: &[u8]) -> Option<(String, usize)> {
+    let text = &text[..text.len().min(MAX_REPAIRED_BYTES)];
+    let mut json = Vec::new();
+    let mut open = Vec::new();
+    let mut at = 0;
+    loop {
+        let byte = *text.get(at)?;
+        at += 1;
+        match byte {
+            b'{' | b'[' => open.push(byte),
+            b'}' | b']' => drop(open.pop()),
+            b',' if text[at..].trim_ascii_start().starts_with(b"}") => continue,
+            b'"' => {
+                let in_object_value = open.last() == Some(&b'{') && json.trim_ascii_end().ends_with(b":");
+                at += repair_string(&text[at..], in_object_value, &mut json)?;
+                continue;
+            }
+            _ => {}
+        }
+        json.push(byte);
+        if open.is_empty() {
+            return Some((escape_invalid_utf8(&json, r"\\x").into_owned(), at));
+        }
+    }
+}
+
+/// Appends the string whose content starts `text`, and returns its length with the closing quote.
+fn repair_string(text: &[u8], may_hold_quotes: bool, json: &mut Vec<u8>) -> Option<usize> {
+    json.push(b'"');
+    let mut at = 0;
+    loop {
+        let byte = *text.get(at)?;
+        at += 1;
+        let rest = &text[at..];
+        match byte {
+            b'"' if !may_hold_quotes || ends_value(rest) => {
+                json.push(b'"');
+                return Some(at);
+            }
+            b'"' => json.extend(br#"\""#),
+            // The next record, glued to one that was cut off.
+            b'{' if rest.starts_with(b"\"") && !ends_value(&rest[1..]) => return None,
+            b'\\' if is_escape(rest) => {
+                json.extend([byte, rest[0]]);
+                at += 1;
+            }
+            b'\\' => json.extend(br"\\"),
+            // Line ends may have been converted since the name was written.
+            b'\r' if rest.starts_with(b"\n") => {}
+            0 => return None,
+            ..b' ' => json.extend(format!(r"\u{byte:04x}").bytes()),
+            _ => json.push(byte),
+        }
+    }
+}
+
+fn ends_value(after_quote: &[u8]) -> bool {
+    match after_quote.trim_ascii_start() {
+        [b'}', ..] => true,
+        [b',', next @ ..] => matches!(next.trim_ascii_start(), [b'"' | b'}', ..]),
+        _ => false,
+    }
+}
+
+fn is_escape(after_backslash: &[u8]) -> bool {
+    match after_backslash {
+        [b'"', next @ ..] => !ends_value(next),
+        [b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => true,
+        [b'u', next @ ..] => next.get(..4).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit)),
+        _ => false,
+    }
+}
+
+/// Whether the value at the start of `text` nests deeper than the limit.
+pub(crate) fn nests_too_deep(text: &[u8]) -> bool {
+    let (mut depth, mut in_string) = (0, false);
+    let mut bytes = text.iter();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' if in_string => drop(bytes.next()),
+            b'"' => in_string = !in_string,
+            b'{' | b'[' if !in_string => depth += 1,
+            b'}' | b']' if !in_string => depth -= 1,
+            _ => {}
+        }
+        if depth == 0 || depth > MAX_DEPTH {
+            break;
+        }
+    }
+    depth > MAX_DEPTH
+}

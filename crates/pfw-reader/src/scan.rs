@@ -1,0 +1,222 @@
+//! Cuts the inputs into splits, and reads them.
+
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use dft_model::{CHUNK_ROWS, Columns, Error, EventChunk, Progress, Recording, Result};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use crate::decode::{Builder, Decoder, Notes};
+use crate::facts::{self, RunFacts};
+use crate::shape::Shapes;
+use crate::text::{Buffer, GZIP_MAGIC, Records};
+
+/// A byte range of one input. It owns the records, or gzip members, that start in it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Split {
+    pub(crate) input: u32,
+    #[serde(with = "any_bytes")]
+    pub(crate) path: PathBuf,
+    /// As planned, so that a file that is still growing is read consistently.
+    pub(crate) file_len: u64,
+    pub(crate) gzip: bool,
+    pub(crate) range: Range<u64>,
+}
+
+/// Serde's own form of a path has to be UTF-8.
+mod any_bytes {
+    use std::ffi::OsString;
+    use std::path::{Path, PathBuf};
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+        path.as_os_str().serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
+        OsString::deserialize(deserializer).map(PathBuf::from)
+    }
+}
+
+/// How work is cut up. Results do not depend on it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Tuning {
+    /// By default, enough splits to keep every thread busy.
+    pub split_bytes: Option<u64>,
+    pub piece_bytes: usize,
+    pub chunk_rows: usize,
+    pub shapes: bool,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        // A piece stays in the L2 cache between being read and being decoded.
+        Self { split_bytes: None, piece_bytes: 256 << 10, chunk_rows: CHUNK_ROWS, shapes: true }
+    }
+}
+
+/// The plan for reading a set of traces.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scan {
+    pub(crate) splits: Vec<Split>,
+    pub(crate) columns: Columns,
+    pub(crate) tuning: Tuning,
+}
+
+pub(crate) struct Decoded {
+    pub chunks: Vec<EventChunk>,
+    pub notes: Notes,
+}
+
+impl Scan {
+    pub fn plan(paths: &[PathBuf], columns: Columns) -> Result<Self> {
+        Self::tuned(paths, columns, Tuning::default())
+    }
+
+    pub(crate) fn tuned(paths: &[PathBuf], columns: Columns, tuning: Tuning) -> Result<Self> {
+        let whole_file = |(input, path): (usize, &PathBuf)| {
+            let probe = || {
+                let file = File::open(path)?;
+                let mut magic = Vec::new();
+                (&file).take(2).read_to_end(&mut magic)?;
+                Ok((file.metadata()?.len(), !magic.is_empty() && GZIP_MAGIC.starts_with(&magic)))
+            };
+            let (file_len, gzip) = probe().map_err(Error::io(path))?;
+            Ok(Split { input: input as u32, path: path.clone(), file_len, gzip, range: 0..file_len })
+        };
+        let files = paths.par_iter().enumerate().map(whole_file).collect::<Result<Vec<_>>>()?;
+
+        const USUAL_RATIO: u64 = 16;
+        let text_bytes = |file: &Split| file.file_len * if file.gzip { USUAL_RATIO } else { 1 };
+        let share = files.iter().map(text_bytes).sum::<u64>() / (16 * rayon::current_num_threads() as u64);
+        let split_text = share.clamp(1 << 20, 24 << 20);
+        let cut = |file: &Split| {
+            let count = match tuning.split_bytes {
+                Some(bytes) => file.file_len.div_ceil(bytes),
+                None => text_bytes(file).div_ceil(split_text),
+            };
+            let (file, step) = (file.clone(), file.file_len.div_ceil(count.max(1)).max(1));
+            let starts = (0..file.file_len.max(1)).step_by(step as usize);
+            starts.map(move |start| Split { range: start..file.file_len.min(start + step), ..file.clone() })
+        };
+        Ok(Self { splits: files.iter().flat_map(cut).collect(), columns, tuning })
+    }
+
+    pub fn splits(&self) -> &[Split] {
+        &self.splits
+    }
+
+    /// The inputs' size on disk.
+    pub fn bytes(&self) -> u64 {
+        self.splits.iter().map(|split| split.range.end - split.range.start).sum()
+    }
+
+    /// Reads everything, on the current rayon pool.
+    pub fn read(&mut self, progress: &Progress) -> Result<(Recording, RunFacts)> {
+        // Aggregates and commands name files whichever columns the events need.
+        self.columns.file = true;
+        progress.begin(self.bytes());
+        let scratch = ScratchPool::default();
+        let decode = |index| self.decode(index, &scratch, progress);
+        let mut decoded =
+            (0..self.splits.len()).into_par_iter().with_max_len(1).map(decode).collect::<Result<Vec<_>>>()?;
+        drop(scratch);
+
+        let mixed = self.splits.iter().zip(&decoded).filter(|(split, decoded)| !split.gzip && decoded.notes.holds_gzip);
+        let mixed: Vec<u32> = mixed.map(|(split, _)| split.input).collect();
+        if !mixed.is_empty() {
+            self.splits.iter_mut().for_each(|split| split.gzip |= mixed.contains(&split.input));
+            return self.read(progress);
+        }
+
+        let (mut recording, facts) = facts::settle(&self.splits, &mut decoded)?;
+        let splits = decoded.into_par_iter().enumerate();
+        recording.events = splits.flat_map_iter(|(index, decoded)| facts.apply(index, decoded.chunks)).collect();
+        Ok((recording, facts))
+    }
+
+    /// One split's final events, given the facts that [`read`](Self::read) found.
+    pub fn read_split(&self, index: usize, facts: &RunFacts) -> Result<Vec<EventChunk>> {
+        Ok(facts.apply(index, self.decode(index, &ScratchPool::default(), &Progress::default())?.chunks))
+    }
+
+    fn decode(&self, index: usize, scratch: &ScratchPool, progress: &Progress) -> Result<Decoded> {
+        let mut reader = SplitReader::open(self, index, scratch)?;
+        let mut chunks = Vec::new();
+        while reader.fill_chunk(progress)? {
+            // A copy is exactly as large as its rows, and the working chunk stays warm in the cache.
+            chunks.push(reader.builder.chunk.clone());
+        }
+        Ok(Decoded { chunks, notes: reader.close(scratch) })
+    }
+}
+
+/// What a thread reuses from one split to the next, as fresh memory and learning shapes are both costly.
+#[derive(Default)]
+struct Scratch {
+    piece: Buffer,
+    shapes: Shapes,
+    chunk: EventChunk,
+}
+
+#[derive(Default)]
+pub(crate) struct ScratchPool(Mutex<Vec<Scratch>>);
+
+pub(crate) struct SplitReader {
+    /// None after the last record.
+    records: Option<Records>,
+    path: PathBuf,
+    unreported_bytes: Range<u64>,
+    tuning: Tuning,
+    scratch: Scratch,
+    pub builder: Builder,
+}
+
+impl SplitReader {
+    pub fn open(scan: &Scan, index: usize, pool: &ScratchPool) -> Result<Self> {
+        let (split, tuning) = (&scan.splits[index], scan.tuning);
+        let mut scratch = pool.0.lock().ok().and_then(|mut pool| pool.pop()).unwrap_or_default();
+        scratch.shapes.forget_if_full();
+        Ok(Self {
+            records: Some(Records::open(split, tuning.piece_bytes)?),
+            path: split.path.clone(),
+            unreported_bytes: split.range.clone(),
+            tuning,
+            builder: Builder::new(scan.columns, std::mem::take(&mut scratch.chunk)),
+            scratch,
+        })
+    }
+
+    /// Replaces the builder's chunk with the next events. Returns false when there are no more.
+    pub fn fill_chunk(&mut self, progress: &Progress) -> Result<bool> {
+        self.builder.chunk.clear();
+        while let Some(records) = &mut self.records
+            && self.builder.chunk.len() < self.tuning.chunk_rows
+        {
+            let shapes = self.tuning.shapes.then_some(&mut self.scratch.shapes);
+            let mut decoder = Decoder { path: &self.path, shapes, builder: &mut self.builder };
+            let more = records.advance(&mut self.scratch.piece, &mut |text| decoder.decode(text))?;
+            let unreported = &mut self.unreported_bytes;
+            let reached = records.source.position().clamp(unreported.start, unreported.end);
+            progress.advance(reached - std::mem::replace(&mut unreported.start, reached))?;
+            self.builder.notes.damage.append(&mut records.source.damage);
+            if !more {
+                self.records = None;
+            }
+        }
+        Ok(!self.builder.chunk.is_empty())
+    }
+
+    pub fn close(mut self, pool: &ScratchPool) -> Notes {
+        self.scratch.chunk = std::mem::take(&mut self.builder.chunk);
+        if let Ok(mut pool) = pool.0.lock() {
+            pool.push(self.scratch);
+        }
+        self.builder.finish()
+    }
+}
