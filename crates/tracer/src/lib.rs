@@ -12,8 +12,14 @@
 //! nothing. The recording itself is done by a shared library, which this crate carries: see [`library`].
 #![warn(missing_docs)]
 
+#[doc(hidden)]
+#[path = "../preload/src/launchers.rs"]
+pub mod launchers;
 pub mod library;
 mod native;
+#[doc(hidden)]
+#[path = "../preload/src/symbol.rs"]
+pub mod symbol;
 
 use std::borrow::Cow;
 use std::ffi::CString;

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use crate::Value;
+use crate::symbol::find_function;
 
 static PRELOADED: OnceLock<Option<Native>> = OnceLock::new();
 static LOADED: OnceLock<Native> = OnceLock::new();
@@ -66,23 +67,14 @@ impl Native {
     }
 
     fn find() -> Option<Self> {
-        /// # Safety
-        /// `F` must be the function's type.
-        unsafe fn function<F>(name: &CStr) -> Option<F> {
-            // SAFETY: the name is a C string, and the caller vouches for the type.
-            unsafe {
-                let address = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
-                (!address.is_null()).then(|| std::mem::transmute_copy(&address))
-            }
-        }
         // SAFETY: the fields have the types that the library's `api` module gives these functions.
         unsafe {
             Some(Self {
-                init: function(c"dft_tracer_init")?,
-                finalize: function(c"dft_tracer_finalize")?,
-                now: function(c"dft_tracer_now")?,
-                region: function(c"dft_tracer_region")?,
-                metadata: function(c"dft_tracer_metadata")?,
+                init: find_function(libc::RTLD_DEFAULT, c"dft_tracer_init")?,
+                finalize: find_function(libc::RTLD_DEFAULT, c"dft_tracer_finalize")?,
+                now: find_function(libc::RTLD_DEFAULT, c"dft_tracer_now")?,
+                region: find_function(libc::RTLD_DEFAULT, c"dft_tracer_region")?,
+                metadata: find_function(libc::RTLD_DEFAULT, c"dft_tracer_metadata")?,
             })
         }
     }

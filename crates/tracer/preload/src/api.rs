@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use crate::line::Line;
 use crate::recorder::{self, Span};
 use crate::text::CText;
-use crate::{config, process, rebind, sys};
+use crate::{config, interpose, process, rebind, sys};
 
 static HAS_REBOUND: AtomicBool = AtomicBool::new(false);
 
@@ -45,7 +45,8 @@ pub unsafe extern "C" fn dft_tracer_init(log_file: CText, data_dirs: CText, rank
     let is_given = |text: &&[u8]| !text.is_empty();
     let has_started = process::start_by_api(log_file.get().filter(is_given), data_dirs.get().filter(is_given));
     let Some(recorder) = process::current() else { return 0 };
-    if has_started && !config::is_preloaded() && !HAS_REBOUND.swap(true, Relaxed) && !rebind::rebind_all() {
+    let must_rebind = has_started && !config::is_preloaded() && !HAS_REBOUND.swap(true, Relaxed);
+    if must_rebind && !rebind::redirect(interpose::all_hooks(), &rebind::is_c_library) {
         let reason = b"the calls of loaded libraries could not be redirected";
         recorder.record(|records| records.metadata("CM", b"incomplete", reason));
         recorder::say(&[reason, b", so file I/O is missing. Run the program under `dft-analyze record`."]);

@@ -11,7 +11,7 @@ pub const HANDOVER: &[u8] = b"DFTRACER_HANDOVER";
 pub const WARNED: &[u8] = b"DFTRACER_WARNED";
 
 const PRELOAD: &[u8] = b"LD_PRELOAD";
-const PASSED_ON: [&[u8]; 9] = [
+const PASSED_ON: [&[u8]; 10] = [
     b"DFTRACER_ENABLE",
     b"DFTRACER_RUN_ID",
     b"DFTRACER_TRACE_COMPRESSION",
@@ -19,6 +19,7 @@ const PASSED_ON: [&[u8]; 9] = [
     b"DFTRACER_DISABLE_IO",
     b"DFTRACER_DISABLE_POSIX",
     b"DFTRACER_DISABLE_STDIO",
+    b"DFTRACER_DISABLE_MPI",
     b"DFTRACER_DISABLE_TIDS",
     b"DFTRACER_DISABLE_TORCH",
 ];

@@ -4,6 +4,7 @@ use core::ffi::{CStr, c_void};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
+use crate::symbol::find_function;
 use crate::sys;
 
 const UNRESOLVED: usize = 0;
@@ -23,11 +24,6 @@ pub struct Hook {
 // SAFETY: the raw pointer is a function's address, and is never written.
 unsafe impl Sync for Hook {}
 
-unsafe extern "C" {
-    static __start_dft_hooks: [usize; 0];
-    static __stop_dft_hooks: [usize; 0];
-}
-
 impl Hook {
     pub const fn new(name_with_nul: &'static str, replacement: *const c_void) -> Self {
         let Ok(name) = CStr::from_bytes_with_nul(name_with_nul.as_bytes()) else { panic!("a name ends with NUL") };
@@ -41,6 +37,12 @@ impl Hook {
             UNRESOLVED | ABSENT => self.resolve(),
             address => Some(address),
         }
+    }
+
+    /// Takes the original from the libraries in `scope`.
+    pub fn resolve_in(&self, scope: *mut c_void) {
+        // SAFETY: only the address is taken.
+        self.original.store(unsafe { find_function(scope, self.name) }.unwrap_or(ABSENT), Relaxed);
     }
 
     #[cold]
@@ -60,26 +62,28 @@ impl Hook {
     }
 }
 
+/// The hooks in a linker section, given the symbols that the linker puts round it.
+macro_rules! section {
+    ($start:ident, $stop:ident) => {{
+        unsafe extern "C" {
+            static $start: [usize; 0];
+            static $stop: [usize; 0];
+        }
+        let (start, stop) = (&raw const $start, &raw const $stop);
+        let len = (stop as usize - start as usize) / size_of::<$crate::interpose::Hook>();
+        // SAFETY: the section holds nothing but hooks.
+        unsafe { core::slice::from_raw_parts(start.cast::<$crate::interpose::Hook>(), len) }
+    }};
+}
+
+/// The hooks on the C library.
 pub fn all_hooks() -> &'static [Hook] {
-    let (start, stop) = ((&raw const __start_dft_hooks).cast::<Hook>(), &raw const __stop_dft_hooks);
-    // SAFETY: the linker puts these symbols round the section, which holds nothing but hooks.
-    unsafe { core::slice::from_raw_parts(start, (stop as usize - start as usize) / size_of::<Hook>()) }
+    section!(__start_dft_hooks, __stop_dft_hooks)
 }
 
 /// Finds every original now, since `dlsym` is not safe in a signal handler and would clear the program's `dlerror`.
 pub fn resolve_all() {
     all_hooks().iter().for_each(|hook| _ = hook.original());
-}
-
-/// Looks a function up with `dlsym`.
-///
-/// # Safety
-/// `F` must be the type of a pointer to that function.
-pub unsafe fn find_function<F>(library: *mut c_void, name: &CStr) -> Option<F> {
-    // SAFETY: the name is a C string, and the caller vouches for the type.
-    unsafe {
-        Some(libc::dlsym(library, name.as_ptr())).filter(|it| !it.is_null()).map(|it| core::mem::transmute_copy(&it))
-    }
 }
 
 /// What a function returns.
@@ -205,4 +209,4 @@ macro_rules! replace_variadic {
     )*};
 }
 
-pub(crate) use {record, register, replace, replace_variadic};
+pub(crate) use {record, register, replace, replace_variadic, section};

@@ -1,6 +1,6 @@
-//! The variables through which launchers tell a process its rank. `dft-record` compiles this file too.
+//! The variables through which launchers tell a process its rank. `dft-tracer` compiles this file too.
 
-#[allow(dead_code, reason = "each of the two crates uses some of the fields")]
+#[allow(dead_code, reason = "the library needs only the rank, and `record` the rest")]
 pub struct Launcher {
     pub rank: &'static str,
     /// The rank counts only beside this: `RANK` is a common word, and Slurm gives its batch script a rank too.

@@ -3,11 +3,13 @@
 //! Its code runs inside other people's programs: in signal handlers, in the child of a `fork` among threads, in the
 //! child of a `vfork`, and while the program's allocator starts. Hence the rules that every module keeps:
 //!
-//! - No `malloc` and no `std`, which would also load the system's `libgcc_s` ahead of the program's own.
+//! - No `malloc` (except in [`mpi`]), and no `std`, which would load the system's `libgcc_s` ahead of the program's.
 //! - The tracer's own I/O uses raw system calls ([`sys`]), which leave `errno` alone and are never intercepted.
 //! - Recording never waits for another thread ([`journal`]).
 #![cfg(all(target_os = "linux", target_env = "gnu", any(target_arch = "x86_64", target_arch = "aarch64")))]
 #![cfg_attr(not(test), no_std)]
+
+extern crate alloc;
 
 mod api;
 mod call;
@@ -21,6 +23,7 @@ mod interpose;
 mod journal;
 mod launchers;
 mod line;
+mod mpi;
 mod output;
 mod path;
 mod process;
@@ -29,6 +32,7 @@ mod python;
 mod rebind;
 mod recorder;
 mod scope;
+mod symbol;
 mod sys;
 mod text;
 mod thread;

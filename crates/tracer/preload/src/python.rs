@@ -8,9 +8,9 @@ use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr};
 
-use crate::interpose::find_function;
 use crate::line::Line;
 use crate::recorder::{self, Recorder, Span};
+use crate::symbol::find_function;
 use crate::text::CText;
 use crate::{process, sys};
 

@@ -1,7 +1,7 @@
-//! Routes a running program's calls to the tracer, for when the library was loaded rather than preloaded.
+//! Routes a running program's calls to the tracer: those to MPI, and all if the library was not preloaded.
 //!
 //! Calls that are bound already go through a slot in their library's global offset table, which is rewritten.
-//! Those that are bound later, lazily or in a library not loaded yet, are looked up in the C library's symbol table,
+//! Those that are bound later, lazily or in a library not loaded yet, are looked up in the provider's symbol table,
 //! whose entries are pointed at the hooks. That needs no hook on `dlopen`, which behaves according to its caller.
 
 use core::ffi::{CStr, c_int, c_void};
@@ -9,7 +9,7 @@ use core::ops::Range;
 
 use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
 
-use crate::interpose::{Hook, all_hooks};
+use crate::interpose::Hook;
 use crate::text::CText;
 use crate::{path, sys};
 
@@ -28,28 +28,30 @@ struct Relocation {
     addend: isize,
 }
 
-/// Returns whether every table could be written.
-pub fn rebind_all() -> bool {
-    let mut c_library = [0..0, 0..0];
-    let mut is_complete = true;
-    // Before glibc 2.34, libpthread has its own `read`, `write` and `open`.
+/// Before glibc 2.34, libpthread has its own `read`, `write` and `open`.
+pub fn is_c_library(object: &Object) -> bool {
+    matches!(object.name(), b"libc.so.6" | b"libpthread.so.0")
+}
+
+/// Puts `hooks` in the place of their namesakes in at most two libraries. Returns whether every table could be written.
+pub fn redirect(hooks: &[Hook], is_provider: &dyn Fn(&Object) -> bool) -> bool {
+    let (mut providers, mut is_complete) = ([0..0, 0..0], true);
     each_object(&mut |object| {
-        if let Some(index) = [&b"libc.so.6"[..], b"libpthread.so.0"].iter().position(|name| *name == object.name()) {
-            c_library[index] = object.span();
-            is_complete &= object.redirect_symbols().is_some();
+        if is_provider(&object) {
+            providers = [object.span(), providers[0].clone()];
+            is_complete &= object.redirect_symbols(hooks).is_some();
         }
     });
-    let is_in_c_library = |address: usize| c_library.iter().any(|span| span.contains(&address));
+    let is_provided = |address: usize| providers.iter().any(|span| span.contains(&address));
     each_object(&mut |object| {
-        let span = object.span();
-        if !is_in_c_library(span.start) && !span.contains(&(rebind_all as *const () as usize)) {
-            is_complete &= object.redirect_slots(&is_in_c_library).is_some();
+        if !is_provider(&object) && !object.contains(redirect as *const () as usize) {
+            is_complete &= object.redirect_slots(hooks, &is_provided).is_some();
         }
     });
     is_complete
 }
 
-fn each_object(mut visit: &mut dyn FnMut(Object)) {
+pub fn each_object(mut visit: &mut dyn FnMut(Object)) {
     unsafe extern "C" fn callback(info: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
         // SAFETY: the loader passes a loaded object, and the pointer that it was given below.
         unsafe { (*visit.cast::<&mut dyn FnMut(Object)>())(Object(&*info)) };
@@ -60,12 +62,20 @@ fn each_object(mut visit: &mut dyn FnMut(Object)) {
 }
 
 /// A program or library, which the loader keeps in place while it is visited.
-struct Object<'a>(&'a dl_phdr_info);
+pub struct Object<'a>(&'a dl_phdr_info);
 
 impl Object<'_> {
-    fn name(&self) -> &[u8] {
+    pub fn path(&self) -> &[u8] {
         // SAFETY: the loader gives a C string.
-        path::file_name(unsafe { CStr::from_ptr(self.0.dlpi_name) }.to_bytes())
+        unsafe { CStr::from_ptr(self.0.dlpi_name) }.to_bytes()
+    }
+
+    pub fn name(&self) -> &[u8] {
+        path::file_name(self.path())
+    }
+
+    pub fn contains(&self, address: usize) -> bool {
+        self.span().contains(&address)
     }
 
     fn base(&self) -> usize {
@@ -99,11 +109,11 @@ impl Object<'_> {
     }
 
     /// Points this object's definitions of the hooked functions at the hooks.
-    fn redirect_symbols(&self) -> Option<()> {
+    fn redirect_symbols(&self, hooks: &[Hook]) -> Option<()> {
         let (symbols, names) = (self.table::<Elf64_Sym>(DT_SYMTAB)?, self.table(DT_STRTAB)?);
         for index in self.defined_symbols()? {
             // SAFETY: the hash table lists only entries of the symbol table, whose names lie in the string table.
-            let (symbol, hook) = unsafe { (symbols.add(index), hook_for(&*symbols.add(index), names)) };
+            let (symbol, hook) = unsafe { (symbols.add(index), hook_for(hooks, &*symbols.add(index), names)) };
             if let Some(hook) = hook {
                 let value = symbol as usize + core::mem::offset_of!(Elf64_Sym, st_value);
                 self.store(value, (hook.replacement as usize).wrapping_sub(self.base()))?;
@@ -125,8 +135,8 @@ impl Object<'_> {
         }
     }
 
-    /// Rewrites the slots that hold a hooked function of the C library. Those bound to another interposer stay.
-    fn redirect_slots(&self, is_in_c_library: &dyn Fn(usize) -> bool) -> Option<()> {
+    /// Rewrites the slots that hold a provider's hooked function. Those bound to another interposer stay.
+    fn redirect_slots(&self, hooks: &[Hook], is_provided: &dyn Fn(usize) -> bool) -> Option<()> {
         let (Some(symbols), Some(names)) = (self.table::<Elf64_Sym>(DT_SYMTAB), self.table(DT_STRTAB)) else {
             return Some(());
         };
@@ -141,8 +151,8 @@ impl Object<'_> {
                 let slot = self.base().wrapping_add(relocation.offset);
                 // SAFETY: a relocation names an entry of the symbol table and an aligned place in the object.
                 let hook = unsafe {
-                    let is_bound_to_c_library = is_in_c_library(*(slot as *const usize));
-                    is_bound_to_c_library.then(|| hook_for(&*symbols.add(relocation.info >> 32), names)).flatten()
+                    let is_bound = is_provided(*(slot as *const usize));
+                    is_bound.then(|| hook_for(hooks, &*symbols.add(relocation.info >> 32), names)).flatten()
                 };
                 if let Some(hook) = hook {
                     self.store(slot, hook.replacement as usize)?;
@@ -179,9 +189,9 @@ impl Object<'_> {
 
 /// # Safety
 /// `names` must be the string table that goes with `symbol`.
-unsafe fn hook_for(symbol: &Elf64_Sym, names: *const u8) -> Option<&'static Hook> {
+unsafe fn hook_for<'a>(hooks: &'a [Hook], symbol: &Elf64_Sym, names: *const u8) -> Option<&'a Hook> {
     // SAFETY: the caller's promise.
     let name = unsafe { CText::from_ptr(names.add(symbol.st_name as usize).cast()) };
     let name = name.bytes();
-    all_hooks().iter().find(|hook| hook.name.to_bytes() == name)
+    hooks.iter().find(|hook| hook.name.to_bytes() == name)
 }

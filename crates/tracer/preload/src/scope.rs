@@ -92,7 +92,8 @@ fn is_system(path: &[u8]) -> bool {
     };
     match next() {
         b"proc" | b"sys" | b"boot" | b"snap" => true,
-        b"dev" => next() != b"shm" || path.starts_with(b"/dev/shm/torch_") || path.starts_with(b"/dev/shm/sem."),
+        b"dev" => next() != b"shm" || is_channel(next()),
+        b"tmp" => next().starts_with(b"ompi."),
         b"run" => !matches!(next(), b"media" | b"user" | b"shm"),
         b"usr" => match next() {
             b"local" => [next()].iter().all(|part| is_software(part) || *part == b"share" || part.starts_with(b"cuda")),
@@ -104,6 +105,12 @@ fn is_system(path: &[u8]) -> bool {
         b"home" => [next(), next()][1] == b".pyenv",
         part => is_software(part),
     }
+}
+
+/// Whether a file in `/dev/shm` is one through which libraries pass messages between processes.
+fn is_channel(name: &[u8]) -> bool {
+    let channels = ["torch_", "sem.", "nccl-", "mpich_shm", "sm_segment.", "vader_segment.", "ucx_shm_", "psm2_shm."];
+    channels.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
 /// Path prefixes. One that ends in a slash also covers the folder itself.

@@ -20,6 +20,7 @@ pub struct Thread {
     /// The journal lane to try first.
     pub lane: AtomicUsize,
     called_vfork: AtomicBool,
+    is_in_mpi: AtomicBool,
 }
 
 const _: () = assert!(size_of::<Thread>() <= 32, "shim.c reserves 32 bytes");
@@ -46,6 +47,14 @@ impl Thread {
     #[inline]
     pub fn next_id(&self) -> u64 {
         self.last_id.fetch_add(1, Relaxed) + 1
+    }
+
+    pub fn is_in_mpi(&self) -> bool {
+        self.is_in_mpi.load(Relaxed)
+    }
+
+    pub fn set_in_mpi(&self, is_in_mpi: bool) {
+        self.is_in_mpi.store(is_in_mpi, Relaxed);
     }
 
     pub fn before_vfork(&self, pid: c_int) {
