@@ -26,8 +26,8 @@ const DELIVERY_TIME: Duration = Duration::from_millis(20);
 /// The socket on which the handler reports signals.
 static REPORT_TO: AtomicI32 = AtomicI32::new(-1);
 
-/// Returns the program's process id and how it ended.
-pub fn run(mut command: Command) -> io::Result<(u32, ExitStatus)> {
+/// Returns the program's process id, which `on_start` gets first, and how it ended.
+pub fn run(mut command: Command, on_start: impl FnOnce(u32)) -> io::Result<(u32, ExitStatus)> {
     let mut signals = Signals::catch()?;
     let mut witness = Witness::start();
     #[cfg(target_os = "linux")]
@@ -39,6 +39,7 @@ pub fn run(mut command: Command) -> io::Result<(u32, ExitStatus)> {
         });
     }
     let mut child = command.spawn()?;
+    on_start(child.id());
     let pid = child.id() as libc::pid_t;
     loop {
         if let Some(status) = child.try_wait()? {
@@ -55,6 +56,16 @@ pub fn run(mut command: Command) -> io::Result<(u32, ExitStatus)> {
                 libc::kill(pid, signal);
             }
         }
+    }
+}
+
+/// Waits for `duration`, or until one of the signals that would end this process comes.
+pub fn wait(duration: Option<Duration>) -> io::Result<()> {
+    let mut signals = Signals::catch()?;
+    signals.reports.set_read_timeout(duration)?;
+    match signals.next() {
+        Err(error) if error.kind() != io::ErrorKind::WouldBlock => Err(error),
+        _ => Ok(()),
     }
 }
 

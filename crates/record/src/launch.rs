@@ -3,11 +3,14 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::{env, fs};
 
-use crate::launchers::LAUNCHERS;
+use dft_tracer::launchers::LAUNCHERS;
+
+use crate::procfs::{Field, Status};
 
 /// How many wrapper scripts may stand between a launcher's daemon and this process.
 const ANCESTORS: usize = 8;
 
+#[derive(Clone)]
 pub struct Launch {
     pub rank: u64,
     pub size: Option<u64>,
@@ -34,7 +37,7 @@ impl Launch {
 
 /// MPICH's `mpiexec` sets no variable that names the job, but gives its daemons on all nodes one port to report to.
 fn hydra_port() -> Option<String> {
-    let parent = |pid: &u32| crate::tails::status_field(*pid, 1)?.parse().ok().filter(|&parent| parent > 1);
+    let parent = |pid: &u32| Some(Status::of(*pid)?.number(Field::Parent) as u32).filter(|&parent| parent > 1);
     std::iter::successors(Some(std::os::unix::process::parent_id()), parent).take(ANCESTORS).find_map(|pid| {
         let command = fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()?;
         let mut words = command.split('\0');

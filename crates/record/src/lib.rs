@@ -2,10 +2,10 @@
 #![warn(missing_docs)]
 
 mod child;
+mod counters;
 mod launch;
-#[path = "../../tracer/preload/src/launchers.rs"]
-mod launchers;
 mod notes;
+mod procfs;
 mod run;
 mod tails;
 mod variables;
@@ -15,14 +15,17 @@ use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
 pub use child::exit_code;
+use counters::Sampler;
+use notes::Notes;
 use run::Run;
 
 /// What to run and trace.
-#[derive(clap::Args, Debug, Default)]
+#[derive(clap::Args, Debug)]
 pub struct Args {
     /// The folder for the trace [default: a new one, here]
     #[arg(short, long, value_name = "DIR")]
@@ -48,13 +51,34 @@ pub struct Args {
     #[arg(long, value_name = "NAME", value_parser = run::parse_id)]
     pub run_id: Option<String>,
 
+    /// How often to sample the host's and the processes' counters; 0 for never
+    #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = parse_time)]
+    pub sample_every: Duration,
+
+    /// Run nothing, and sample this host until --duration has passed or Ctrl+C is pressed
+    #[arg(long, conflicts_with_all = ["command", "print_env"])]
+    pub system_only: bool,
+
+    /// How long --system-only watches, such as 20s or 5m
+    #[arg(long, value_name = "TIME", conflicts_with_all = ["command", "print_env"], value_parser = parse_time)]
+    pub duration: Option<Duration>,
+
     /// Run nothing, and print the shell commands that trace whatever is started after them
     #[arg(long, conflicts_with = "command")]
     pub print_env: bool,
 
     /// The program and its arguments
-    #[arg(value_name = "PROGRAM", trailing_var_arg = true, required_unless_present = "print_env")]
+    #[arg(value_name = "PROGRAM", trailing_var_arg = true, required_unless_present_any = ["print_env", "system_only"])]
     pub command: Vec<OsString>,
+}
+
+fn parse_time(text: &str) -> Result<Duration, &'static str> {
+    let (number, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
+    let units = [("ms", 0.001), ("s", 1.0), ("", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0)];
+    let seconds = units.iter().find(|(name, _)| *name == unit).zip(number.trim().parse::<f64>().ok());
+    let seconds =
+        seconds.map(|((_, scale), number)| number * scale).filter(|it| *it == 0.0 || (0.001..1e9).contains(it));
+    seconds.map(Duration::from_secs_f64).ok_or("use a time of 1ms or more, such as 100ms, 20s, 5m or 1h")
 }
 
 /// How a recording ended.
@@ -73,10 +97,15 @@ pub struct Trace {
     pub folder: PathBuf,
     /// What tells it from those.
     pub run_id: String,
+    /// The sources of counters that this host lacks.
+    pub missing_counters: Vec<&'static str>,
 }
 
 /// Runs the program to its end, traced if at all possible. Notices go to stderr.
 pub fn record(args: &Args) -> Result<Outcome> {
+    if args.system_only {
+        return watch_host(args);
+    }
     let scope = variables::scope(args)?;
     let traced = Run::begin(args).and_then(|run| Ok((variables::for_run(&run, scope)?, run)));
     let Some((program, arguments)) = args.command.split_first() else {
@@ -98,7 +127,11 @@ pub fn record(args: &Args) -> Result<Outcome> {
     };
 
     let start = notes::now();
-    let (pid, status) = match child::run(command) {
+    let sampler =
+        run.as_ref().filter(|_| !args.sample_every.is_zero()).map(|run| Sampler::prepare(run, args.sample_every));
+    let ended = child::run(command, |pid| sampler.iter().for_each(|sampler| sampler.start(pid)));
+    let missing_counters = sampler.map(Sampler::stop).unwrap_or_default();
+    let (pid, status) = match ended {
         Ok(ended) => ended,
         Err(error) => {
             notice(format_args!("cannot run {}: {error}", program.display()));
@@ -107,22 +140,42 @@ pub fn record(args: &Args) -> Result<Outcome> {
             return Ok(Outcome { status: ExitStatus::from_raw(shell_code << 8), trace: None });
         }
     };
-    Ok(Outcome { status, trace: run.and_then(|run| finish(run, args, pid, start)) })
+    let trace = run.filter(|run| {
+        tails::fold(run);
+        if !run.has_trace_of(pid) && note_untraced(run, &args.command, pid, start).is_ok() {
+            let reason = "a statically linked or setuid program does not load the tracer";
+            notice(format_args!("{} could not be traced: {reason}.", program.display()));
+        }
+        run.end()
+    });
+    let trace = trace.inspect(tails::wait_for_stragglers);
+    Ok(Outcome { status, trace: trace.map(|run| Trace { folder: run.folder, run_id: run.id, missing_counters }) })
 }
 
-fn finish(run: Run, args: &Args, pid: u32, start: u64) -> Option<Trace> {
-    tails::fold(&run);
-    if !run.has_trace_of(pid) && notes::write_untraced(&run, &args.command, pid, start).is_ok() {
-        notice(format_args!(
-            "{} could not be traced: a statically linked or setuid program does not load the tracer.",
-            args.command[0].display()
-        ));
+/// Stands in for the trace of a program that did not load the tracer, so that every later summary says so too.
+fn note_untraced(run: &Run, command: &[OsString], pid: u32, start: u64) -> io::Result<()> {
+    let mut notes = Notes::create(run, "untraced", pid)?;
+    notes.metadata("CM", "untraced", &command[0].to_string_lossy());
+    notes.lifetime(command, start);
+    notes.flush()
+}
+
+fn watch_host(args: &Args) -> Result<Outcome> {
+    ensure!(!args.sample_every.is_zero(), "--system-only with --sample-every 0 would record nothing");
+    let (run, pid, start) = (Run::begin(args)?, std::process::id(), notes::now());
+    let sampler = Sampler::prepare(&run, args.sample_every);
+    sampler.start(pid);
+    if args.duration != Some(Duration::ZERO) {
+        child::wait(args.duration)?;
     }
-    if !run.end() {
-        return None;
-    }
-    tails::wait_for_stragglers(&run);
-    Some(Trace { folder: run.folder, run_id: run.id })
+    let missing_counters = sampler.stop();
+    let written = Notes::create(&run, "watch", pid).and_then(|mut notes| {
+        notes.lifetime(&["dft-analyze", "record", "--system-only"].map(OsString::from), start);
+        notes.flush()
+    });
+    written.with_context(|| format!("cannot write a trace into {}", run.folder.display()))?;
+    let trace = run.end().then_some(Trace { folder: run.folder, run_id: run.id, missing_counters });
+    Ok(Outcome { status: ExitStatus::default(), trace })
 }
 
 /// Unlike `eprintln!`, this does not panic on a closed stderr, which would lose the program's status.

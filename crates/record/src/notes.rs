@@ -3,7 +3,7 @@
 use std::ffi::{CStr, OsString};
 use std::fs::File;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 use std::time::SystemTime;
 
 use flate2::Compression;
@@ -28,6 +28,8 @@ fn hash(text: &str) -> String {
     format!("{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(text))
 }
 
+pub type Values<'a> = &'a [(&'a str, Option<f64>)];
+
 /// A trace file on behalf of one process.
 pub struct Notes {
     file: File,
@@ -47,14 +49,36 @@ impl Notes {
         Ok(notes)
     }
 
-    /// Adds a record, which gets this file's host, and its process unless it names another.
-    pub fn add(&mut self, mut record: Value) {
+    /// Adds a record, which gets this file's host and process.
+    fn add(&mut self, mut record: Value) {
         record["args"]["hhash"] = self.host_hash.as_str().into();
-        if record.get("pid").is_none() {
-            record["pid"] = self.pid.into();
-        }
-        record["tid"] = record["pid"].clone();
+        (record["pid"], record["tid"]) = (self.pid.into(), self.pid.into());
         let _ = writeln!(self.pending, "{record}");
+    }
+
+    /// Adds the known values of a group of counters, for another process if `pid` is given.
+    pub fn counters(&mut self, cat: &str, name: &str, pid: Option<u32>, time: u64, values: Values) {
+        let mut known = values.iter().filter_map(|(key, value)| Some((key, (*value)?))).peekable();
+        if known.peek().is_some() {
+            let (name, pid, host) = (Value::from(name), pid.unwrap_or(self.pid), &self.host_hash);
+            let _ = write!(self.pending, r#"{{"name":{name},"cat":"{cat}","type":7,"pid":{pid},"tid":{pid},"#);
+            let _ = write!(self.pending, r#""ts":{time},"ph":2,"args":{{"hhash":"{host}""#);
+            known.for_each(|(key, value)| _ = write!(self.pending, r#","{key}":{value}"#));
+            self.pending.extend(b"}}\n");
+        }
+    }
+
+    /// Adds the `start` and `end` of a process that has not written its own.
+    pub fn lifetime(&mut self, command: &[OsString], start: u64) {
+        let line = command.join(";".as_ref()).to_string_lossy().into_owned();
+        self.metadata("SH", &line, &hash(&line));
+        for (id, name, time, args) in
+            [(1, "start", start, json!({"cmd_hash": hash(&line)})), (2, "end", now(), json!({}))]
+        {
+            self.add(json!({
+                "id": id, "name": name, "cat": "dftracer", "type": 1, "ts": time, "dur": 0, "ph": 1, "args": args
+            }));
+        }
     }
 
     pub fn metadata(&mut self, kind: &str, name: &str, value: &str) {
@@ -65,21 +89,8 @@ impl Notes {
     pub fn flush(&mut self) -> io::Result<()> {
         let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
         encoder.write_all(&std::mem::take(&mut self.pending))?;
-        self.file.write_all(&encoder.finish()?)
+        // Half a member, left by a full disk, would read as damage.
+        let whole_len = self.file.stream_position()?;
+        self.file.write_all(&encoder.finish()?).or_else(|error| self.file.set_len(whole_len).and(Err(error)))
     }
-}
-
-/// Stands in for the trace of a program that did not load the tracer, so that every later summary says so too.
-pub fn write_untraced(run: &Run, command: &[OsString], pid: u32, start: u64) -> io::Result<()> {
-    let mut notes = Notes::create(run, "untraced", pid)?;
-    let line = command.join(";".as_ref()).to_string_lossy().into_owned();
-    notes.metadata("SH", &line, &hash(&line));
-    notes.metadata("CM", "untraced", &command[0].to_string_lossy());
-    let first = json!({"ppid": std::process::id(), "cmd_hash": hash(&line)});
-    for (id, name, time, args) in [(1, "start", start, first), (2, "end", now(), json!({}))] {
-        notes.add(
-            json!({"id": id, "name": name, "cat": "dftracer", "type": 1, "ts": time, "dur": 0, "ph": 1, "args": args}),
-        );
-    }
-    notes.flush()
 }

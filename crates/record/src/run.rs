@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use crate::Args;
 use crate::launch::Launch;
 
+#[derive(Clone)]
 pub struct Run {
     pub id: String,
     pub folder: PathBuf,
@@ -66,7 +67,7 @@ impl Run {
         self.folder.join(".dft-analyze")
     }
 
-    fn ranks_folder(&self) -> PathBuf {
+    pub fn ranks_folder(&self) -> PathBuf {
         self.private_folder().join(&self.id)
     }
 
@@ -96,7 +97,7 @@ impl Run {
 
     pub fn has_trace_of(&self, pid: u32) -> bool {
         let part = format!("-{pid}.");
-        self.file_names().any(|name| name.contains(&part))
+        self.file_names().any(|name| name.contains(&part) && !name.starts_with("trace-system."))
     }
 
     pub fn remove_if_unused(&self) {

@@ -12,24 +12,11 @@ use flate2::Compression;
 use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
 
+use crate::procfs::Status;
 use crate::run::Run;
 
 /// Helpers such as Python's resource tracker end a moment after the program. A daemon does not.
 const PATIENCE: Duration = Duration::from_secs(1);
-
-/// A field of `/proc/PID/stat`, counted from the state.
-pub fn status_field(pid: u32, index: usize) -> Option<String> {
-    let status = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let after_name = status.rsplit(|&byte| byte == b')').next()?;
-    Some(String::from_utf8_lossy(after_name).split_whitespace().nth(index)?.to_owned())
-}
-
-fn is_alive(pid: u32) -> bool {
-    // A process whose first thread has ended looks like a zombie, but has other threads.
-    const THREADS: usize = 17;
-    status_field(pid, 0)
-        .is_some_and(|state| state != "Z" || status_field(pid, THREADS).is_some_and(|count| count != "1"))
-}
 
 /// Folds the tails of this run's dead processes on this host. Returns whether any of its processes is still alive.
 pub fn fold(run: &Run) -> bool {
@@ -44,7 +31,7 @@ pub fn fold(run: &Run) -> bool {
         if !before.strip_suffix(&host).is_some_and(|before| before.ends_with('-')) || !belongs_to(&tail, run) {
             continue;
         }
-        if is_alive(pid) {
+        if Status::of(pid).is_some_and(|status| status.is_alive()) {
             has_living = true;
             continue;
         }
