@@ -1,1 +1,70 @@
+//! Finds traces, and answers questions about them.
+//!
+//! A [`Trace`] names the inputs and reads them on demand into a [`Job`]. Each analysis is a function of a `Job`,
+//! never of a format, and [`tables`] offers them all to SQL.
 
+pub mod compare;
+pub mod findings;
+mod grouping;
+mod inputs;
+pub mod intervals;
+pub mod io;
+pub mod job;
+mod merge;
+pub mod output;
+mod query;
+pub mod summary;
+pub mod tables;
+mod trace;
+pub mod training;
+pub mod units;
+
+use dft_model::table::{RecordBatch, Row};
+pub use dft_model::{Error, Problem, Result, Severity};
+pub use dft_sql::{MemoryTable, Table};
+pub use inputs::{Input, Inputs};
+pub use job::{Filter, Job, Options, RunChoice};
+pub use merge::{Merged, merge};
+pub use query::{QueryRows, Session};
+pub use trace::{Trace, set_threads};
+
+/// The rows that an analysis gives, and what a reader must know to take them rightly.
+#[derive(Clone, Debug)]
+pub struct Answer {
+    pub rows: RecordBatch,
+    pub notes: Vec<String>,
+}
+
+impl Answer {
+    pub fn of<R: Row>(rows: &[R]) -> Self {
+        Self { rows: R::batch(rows), notes: Vec::new() }
+    }
+
+    pub fn with_notes(mut self, notes: impl IntoIterator<Item = String>) -> Self {
+        self.notes.extend(notes);
+        self
+    }
+}
+
+pub fn describe_problem(problem: &Problem) -> String {
+    let source = problem.source.as_ref().map(|source| format!("{source}: ")).unwrap_or_default();
+    let count = if problem.count > 1 { format!(" [{} times]", units::count(problem.count)) } else { String::new() };
+    format!("{source}{}{count}", problem.detail)
+}
+
+/// One message for each kind of problem, the worst first, however many inputs have it.
+pub fn problem_messages(problems: &[Problem]) -> Vec<(Severity, String)> {
+    let mut sorted: Vec<&Problem> = problems.iter().collect();
+    sorted.sort_by_key(|problem| (std::cmp::Reverse(problem.severity), problem.kind));
+    let message = |same: &[&Problem]| {
+        let mut text = describe_problem(same[0]);
+        if same.len() > 1 {
+            text += &format!(
+                "; likewise in {} (see the problems table)",
+                units::counted(same.len() as i64 - 1, "more input")
+            );
+        }
+        (same[0].severity, text)
+    };
+    sorted.chunk_by(|a, b| (a.severity, a.kind) == (b.severity, b.kind)).map(message).collect()
+}

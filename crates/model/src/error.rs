@@ -28,6 +28,18 @@ impl Error {
         move |cause| Self::Io { path: path.into(), cause }
     }
 
+    /// The same error, for when only a reference to it is at hand.
+    pub fn duplicate(&self) -> Self {
+        match self {
+            Self::Io { path, cause } => Self::io(path)(std::io::Error::new(cause.kind(), cause.to_string())),
+            Self::Input(message) => Self::Input(message.clone()),
+            Self::Missing(message) => Self::Missing(message.clone()),
+            Self::Usage(message) => Self::Usage(message.clone()),
+            Self::Query(message) => Self::Query(message.clone()),
+            Self::Cancelled => Self::Cancelled,
+        }
+    }
+
     pub fn input(path: &Path, cause: impl std::fmt::Display) -> Self {
         Self::Input(format!("{}: {cause}", path.display()))
     }

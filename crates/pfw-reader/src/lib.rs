@@ -1,4 +1,4 @@
-//! Reads DFTracer traces: every dialect, plain or gzip, in parallel.
+//! Reads and writes DFTracer traces: every dialect, plain or gzip, in parallel.
 //!
 //! Files are cut into [`Split`]s that decode on their own. What a split cannot know alone (time units, hosts,
 //! hashes defined elsewhere, repeated records) is settled afterwards as [`RunFacts`] and applied to its columns.
@@ -15,6 +15,7 @@ mod shape;
 #[cfg(test)]
 mod tests;
 mod text;
+mod writer;
 
 use std::path::{Path, PathBuf};
 
@@ -24,9 +25,12 @@ pub use facts::RunFacts;
 use memchr::memmem;
 pub use one_pass::{OnePass, OnePassSplit};
 pub use scan::{Scan, Split};
+pub use writer::{SideLine, Writer};
 
 pub const MAX_LINE_BYTES: usize = 64 << 20;
 pub const MAX_DEPTH: usize = 128;
+/// The arguments of an aggregate that are in the trace's time unit.
+const DURATION_ARGS: [&str; 4] = ["dur", "dur_sum", "dur_min", "dur_max"];
 
 /// Whether a `CM` record of this name holds a time as its value.
 pub fn is_epoch_marker(name: &str) -> bool {

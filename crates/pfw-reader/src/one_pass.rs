@@ -3,7 +3,7 @@
 //! Nearly always no record is repeated and a time's magnitude gives its unit. A query that needs no other facts
 //! can run on that guess in constant memory, provided that its rows are held back until [`OnePass::confirm`].
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use dft_model::{EventChunk, Kind, Problem, Progress, Result};
 
@@ -15,29 +15,36 @@ pub struct OnePass {
     scan: Scan,
     progress: Arc<Progress>,
     scratch: ScratchPool,
-    notes: Vec<Mutex<Option<Notes>>>,
+    state: Mutex<State>,
+    split_closed: Condvar,
+}
+
+struct State {
+    notes: Vec<Option<Notes>>,
+    open_splits: usize,
 }
 
 impl OnePass {
     pub fn new(scan: Scan, progress: Arc<Progress>) -> Arc<Self> {
         progress.begin(scan.bytes());
-        let notes = scan.splits.iter().map(|_| Mutex::default()).collect();
-        Arc::new(Self { scan, progress, scratch: ScratchPool::default(), notes })
+        let state = Mutex::new(State { notes: scan.splits.iter().map(|_| None).collect(), open_splits: 0 });
+        Arc::new(Self { scan, progress, scratch: ScratchPool::default(), state, split_closed: Condvar::new() })
     }
 
     pub fn split_count(&self) -> usize {
-        self.notes.len()
+        self.scan.splits.len()
     }
 
     pub fn open(self: &Arc<Self>, index: usize) -> Result<OnePassSplit> {
         let reader = Some(SplitReader::open(&self.scan, index, &self.scratch)?);
+        self.state.lock().unwrap_or_else(PoisonError::into_inner).open_splits += 1;
         Ok(OnePassSplit { pass: Arc::clone(self), index, reader, units: Vec::new() })
     }
 
-    /// The problems met, if the events given out so far were right. Every split must have been dropped.
-    pub fn confirm(self: Arc<Self>) -> Option<Vec<Problem>> {
-        let Self { scan, notes, .. } = Arc::into_inner(self)?;
-        let notes: Vec<Option<Notes>> = notes.into_iter().map(|notes| notes.into_inner().ok().flatten()).collect();
+    /// The problems met, if the events given out so far were right. Waits until every open split is dropped.
+    pub fn confirm(&self) -> Option<Vec<Problem>> {
+        let mut state = self.split_closed.wait_while(self.state.lock().ok()?, |state| state.open_splits > 0).ok()?;
+        let (scan, notes) = (&self.scan, std::mem::take(&mut state.notes));
         // A query with a limit reads only some splits; one whose predecessor is unread may have missed its unit.
         let follows_gap = |at: usize| notes[at].is_some() && notes[at - 1].is_none() && scan.splits[at].range.start > 0;
         if (1..notes.len()).any(follows_gap) {
@@ -92,10 +99,11 @@ impl Drop for OnePassSplit {
         let notes = self.reader.take().map(|reader| reader.close(&self.pass.scratch));
         // A query can scan twice; the notes that reach furthest cover both.
         let reach = |notes: &Option<Notes>| notes.as_ref().map(|notes| (notes.rows, notes.lines));
-        if let Ok(mut kept) = self.pass.notes[self.index].lock()
-            && reach(&notes) > reach(&kept)
-        {
+        let mut state = self.pass.state.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(kept) = state.notes.get_mut(self.index).filter(|kept| reach(&notes) > reach(kept)) {
             *kept = notes;
         }
+        state.open_splits -= 1;
+        self.pass.split_closed.notify_all();
     }
 }

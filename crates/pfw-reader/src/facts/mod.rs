@@ -10,7 +10,7 @@ mod writers;
 
 use std::ops::Range;
 
-use dft_model::{EventChunk, NO_FILE, Problem, Recording, Result, Source, TextColumn};
+use dft_model::{EventChunk, NO_FILE, Problem, Recording, Result, Set, Source, TextColumn};
 use problems::Problems;
 use serde::{Deserialize, Serialize};
 pub(crate) use units::{guess_unit, to_nanoseconds};
@@ -95,7 +95,10 @@ pub(crate) fn confirm_guess(splits: &[Split], notes: &[&Notes]) -> Option<Vec<Pr
     let threads = notes.iter().flat_map(|notes| &notes.threads);
     let units_hold = threads.zip(writers.iter()).all(|(thread, writer)| guess_unit(thread.first_ts) == writer.unit);
     let all_text = !splits.iter().zip(notes).any(|(split, notes)| notes.holds_gzip && !split.gzip);
-    let sound = units_hold && all_text && repeats::Suspects::of(&writers, notes).is_empty();
+    let metadata = notes.iter().flat_map(|notes| &notes.metadata);
+    let runs: Set<_> =
+        metadata.filter(|record| record.name.as_deref() == Some("run_id")).map(|run| &run.value).collect();
+    let sound = units_hold && all_text && runs.len() <= 1 && repeats::Suspects::of(&writers, notes).is_empty();
     sound.then(|| Problems::of_decoding(splits, notes).finish())
 }
 

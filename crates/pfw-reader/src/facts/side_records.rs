@@ -79,7 +79,7 @@ fn nanoseconds((whole, billionths): (i64, i64), unit: i64) -> i64 {
 
 fn durations_in_nanoseconds(args: &str, unit: i64) -> String {
     edit_args(args, |args| {
-        for key in ["dur", "dur_sum", "dur_min", "dur_max"] {
+        for key in crate::DURATION_ARGS {
             if let Some(time) = args.get(key).and_then(|json| exact_time(json)) {
                 args.insert(key.into(), nanoseconds(time, unit).to_string());
             }
@@ -128,20 +128,23 @@ fn count_once<T, K: Hash + Eq>(
     records
 }
 
+/// Applies the metadata that describes a whole process. A rank then lives in the process alone.
 fn describe_processes(recording: &mut Recording) {
-    for metadata in &recording.metadata {
+    recording.metadata.retain(|metadata| {
         let process = &mut recording.processes[recording.threads[metadata.thread as usize].process as usize];
         match (&*metadata.record, metadata.name.as_deref(), &metadata.value) {
             ("PR", Some("rank"), Some(value)) if let Ok(rank @ 0..) = value.parse() => {
                 // A merged trace states every rank, and says how it was first found.
                 let args = serde_json::from_str::<serde_json::Value>(&metadata.args).unwrap_or_default();
                 process.rank = Some((rank, args["source"].as_str().unwrap_or("record").into()));
+                return false;
             }
             ("CM", Some("run_id"), run) => process.run = run.clone(),
             ("CM", Some("incomplete"), _) => process.complete = Some(false),
             _ => {}
         }
-    }
+        true
+    });
 }
 
 /// Drops the pending aggregates that a forked child inherits, and writes under its own pid and its parent's tid.

@@ -58,7 +58,7 @@ fn repair_string(text: &[u8], may_hold_quotes: bool, json: &mut Vec<u8>) -> Opti
             // Line ends may have been converted since the name was written.
             b'\r' if rest.starts_with(b"\n") => {}
             0 => return None,
-            ..b' ' => json.extend(format!(r"\u{byte:04x}").bytes()),
+            1..b' ' => json.extend(format!(r"\u{byte:04x}").bytes()),
             _ => json.push(byte),
         }
     }

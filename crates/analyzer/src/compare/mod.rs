@@ -1,0 +1,9 @@
+//! Runs side by side.
+
+mod diff;
+mod limits;
+mod runs;
+
+pub use diff::{Change, diff};
+pub use limits::Limit;
+pub use runs::{Run, runs, with_scaling};

@@ -1,0 +1,176 @@
+//! Finds the traces among files, folders and globs, and tells their formats from their content.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use dft_model::{Candidate, Error, Format, Problem, Recording, Request, Result, Set, Severity};
+use dft_pfw_reader::{Pfw, has_trace_name};
+use flate2::bufread::MultiGzDecoder;
+use rayon::prelude::*;
+use walkdir::WalkDir;
+
+const HEAD_BYTES: u64 = 16 << 10;
+/// Folders that hold many files and never a trace.
+const SKIPPED_FOLDERS: [&str; 3] = [".git", ".dftindex", ".dft-analyze"];
+
+/// In the order in which they are asked to recognise a file.
+fn formats() -> impl Iterator<Item = &'static dyn Format> {
+    dft_formats::FORMATS.iter().copied().chain([&Pfw as &dyn Format])
+}
+
+#[derive(Clone)]
+pub struct Input {
+    pub path: PathBuf,
+    pub format: &'static dyn Format,
+    pub bytes: u64,
+    identity: (u64, u64),
+    is_export: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Inputs {
+    /// Sorted by path, each file once.
+    pub files: Vec<Input>,
+    /// What was passed over and may matter.
+    pub problems: Vec<Problem>,
+}
+
+impl Inputs {
+    /// With no paths, searches the current folder.
+    pub fn find(paths: &[PathBuf]) -> Result<Self> {
+        let here = [PathBuf::from(".")];
+        let paths = if paths.is_empty() { &here } else { paths };
+        let mut inputs = Self::default();
+        let mut candidates = Vec::new();
+        for (index, path) in paths.iter().enumerate() {
+            let named = path.is_file();
+            candidates.extend(inputs.expand(path)?.into_iter().map(|file| (file, named, index)));
+        }
+        candidates.sort();
+        let mut fruitful = vec![false; paths.len()];
+        let mut seen = Set::new();
+        let probes: Vec<_> = candidates.par_iter().map(|(path, ..)| probe(path)).collect();
+        for ((path, named, index), probe) in candidates.iter().zip(probes) {
+            match probe {
+                Ok(Ok(input)) => {
+                    fruitful[*index] = true;
+                    inputs.files.extend(seen.insert(input.identity).then_some(input));
+                }
+                Ok(Err(cause)) if *named => return Err(Error::input(path, cause)),
+                Ok(Err(cause)) if has_trace_name(path) => {
+                    inputs.problems.push(Problem::new(path, "not_a_trace", Severity::Warning, 1, cause));
+                }
+                Err(cause) if *named || has_trace_name(path) => return Err(Error::io(path)(cause)),
+                Ok(Err(_)) | Err(_) => {}
+            }
+        }
+        let barren = paths.iter().zip(fruitful).filter(|(_, fruitful)| !fruitful).map(|(path, _)| path);
+        if inputs.files.is_empty() {
+            let places: Vec<_> = barren.map(|path| absolute(path).display().to_string()).collect();
+            let passed = inputs.problems.first().map(|problem| format!("; {}", crate::describe_problem(problem)));
+            return Err(Error::Input(format!("no trace found in {}{}", places.join(", "), passed.unwrap_or_default())));
+        }
+        let no_trace =
+            |path: &PathBuf| Problem::new(path, "no_trace", Severity::Warning, 1, "no trace found here".into());
+        inputs.problems.extend(barren.map(no_trace));
+        inputs.leave_out_exports();
+        Ok(inputs)
+    }
+
+    /// The files that one argument stands for.
+    fn expand(&mut self, path: &Path) -> Result<Vec<PathBuf>> {
+        let roots = match (path.metadata(), path.to_str().filter(|text| text.contains(['*', '?', '[']))) {
+            (Ok(metadata), _) if metadata.is_dir() || metadata.is_file() => vec![path.to_owned()],
+            (Ok(_), _) => return Err(Error::input(path, "not a regular file; save the trace to a file first")),
+            (Err(_), Some(pattern)) => {
+                glob::glob(pattern).map_err(|cause| Error::input(path, cause))?.flatten().collect()
+            }
+            (Err(cause), None) => return Err(Error::io(path)(cause)),
+        };
+        let mut files = Vec::new();
+        for root in roots {
+            let wanted = |entry: &walkdir::DirEntry| !SKIPPED_FOLDERS.iter().any(|name| entry.file_name() == *name);
+            for entry in WalkDir::new(&root).follow_links(true).into_iter().filter_entry(wanted) {
+                match &entry {
+                    Ok(entry) if entry.file_type().is_file() => {
+                        files.push(entry.path().strip_prefix(".").unwrap_or(entry.path()).to_owned());
+                    }
+                    Err(error)
+                        if let (Some(path), Some(cause)) = (error.path(), error.io_error())
+                            && (path.is_dir() || has_trace_name(path)) =>
+                    {
+                        self.problems.push(Problem::new(path, "unreadable", Severity::Damage, 1, cause.to_string()));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(files)
+    }
+
+    fn leave_out_exports(&mut self) {
+        if self.files.iter().any(|input| !input.is_export) {
+            for export in self.files.extract_if(.., |input| input.is_export) {
+                let detail = "an export of a trace was skipped beside other inputs".into();
+                self.problems.push(Problem::new(&export.path, "duplicate_input", Severity::Note, 1, detail));
+            }
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(|input| input.bytes).sum()
+    }
+
+    pub fn paths_of(&self, format: &dyn Format) -> Vec<PathBuf> {
+        let of_format = self.files.iter().filter(|input| input.format.name() == format.name());
+        of_format.map(|input| input.path.clone()).collect()
+    }
+
+    /// The input that `path` names, by whatever spelling or link.
+    pub fn holds(&self, path: &Path) -> Option<&Input> {
+        let metadata = path.metadata().ok()?;
+        self.files.iter().find(|input| input.identity == (metadata.dev(), metadata.ino()))
+    }
+
+    pub(crate) fn read(&self, request: &Request) -> Result<Recording> {
+        request.progress.begin(self.bytes());
+        let mut recording = Recording { problems: self.problems.clone(), ..Recording::default() };
+        for format in formats() {
+            let paths = self.paths_of(format);
+            if !paths.is_empty() {
+                recording.absorb(format.read(&paths, request)?);
+            }
+        }
+        Ok(recording)
+    }
+}
+
+fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
+}
+
+/// The input that a file is, or why it is none.
+fn probe(path: &Path) -> std::io::Result<Result<Input, String>> {
+    let file = File::open(path)?;
+    let metadata = file.metadata()?;
+    let mut file = BufReader::new(file);
+    let mut head = Vec::with_capacity(HEAD_BYTES as usize);
+    if matches!(file.fill_buf()?, [0x1f] | [0x1f, 0x8b, ..]) {
+        // Damage is for the reader to report; what came before it is enough here.
+        let _ = MultiGzDecoder::new(file).take(HEAD_BYTES).read_to_end(&mut head);
+    } else {
+        file.take(HEAD_BYTES).read_to_end(&mut head)?;
+    }
+    let candidate = Candidate { path, head: &head };
+    let Some(format) = formats().find(|format| format.recognises(&candidate)) else {
+        let names: Vec<_> = formats().map(Format::name).collect();
+        return Ok(Err(match head[..] {
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => "the file is UTF-16 text; save it as UTF-8".into(),
+            _ => format!("not a trace in a known format ({})", names.join(", ")),
+        }));
+    };
+    let (identity, is_export) = ((metadata.dev(), metadata.ino()), format.is_export(&candidate));
+    Ok(Ok(Input { path: path.into(), format, bytes: metadata.len(), identity, is_export }))
+}

@@ -1,0 +1,186 @@
+//! I/O by file, directory or name pattern.
+
+use dft_model::{Strings, named_enum, table};
+use rayon::prelude::*;
+
+use super::{AccessStats, IoTotals, access_stats, totals_by};
+use crate::job::Job;
+use crate::units::ratio;
+
+named_enum! {
+    pub enum FilesBy {
+        File = "file",
+        Dir = "dir",
+        Pattern = "pattern",
+    }
+}
+
+table! {
+    /// The job's I/O on one file, most bytes first. `files('dir')` and `files('pattern')` sum over several files.
+    pub struct FileGroup in "files" {
+        /// The file, directory or pattern; null for calls whose file is unknown.
+        path: Option<String>,
+        /// Files that it stands for.
+        files: Option<i64>,
+        /// The end of the furthest read or write: the least size that the files can have.
+        size_bytes: Option<i64>,
+        /// Bytes read.
+        bytes_read: Option<i64>,
+        /// Bytes read that the job had read before.
+        bytes_reread: Option<i64>,
+        /// Bytes written.
+        bytes_written: Option<i64>,
+        /// Read calls.
+        reads: Option<i64>,
+        /// Write calls.
+        writes: Option<i64>,
+        /// Calls that open it.
+        opens: Option<i64>,
+        /// The summed time of all calls on it.
+        io_ns: Option<i64>,
+        /// Ranks that used it.
+        ranks: Option<i64>,
+        /// Its files that more than one rank used.
+        shared_files: Option<i64>,
+        /// `sequential`, `strided` (it jumps, but forwards) or `random`.
+        access: Option<&'static str>,
+        /// The share of reads and writes that began where the thread's previous one ended.
+        sequential_share: Option<f64>,
+    }
+}
+
+/// A path with each number replaced by `#`. An extension such as `.h5` keeps its digits.
+pub fn name_pattern(path: &str) -> String {
+    let is_extension = |after: &str| after.starts_with(char::is_alphabetic) && after.len() <= 5 && !after.contains('/');
+    let (stem, extension) =
+        path.split_at(path.rfind('.').filter(|&dot| is_extension(&path[dot + 1..])).unwrap_or(path.len()));
+    let mut pattern = String::with_capacity(path.len());
+    let mut in_number = false;
+    for character in stem.chars() {
+        if !(in_number && character.is_ascii_digit()) {
+            pattern.push(if character.is_ascii_digit() { '#' } else { character });
+        }
+        in_number = character.is_ascii_digit();
+    }
+    pattern + extension
+}
+
+fn directory(path: &str) -> &str {
+    match path.trim_end_matches('/').rfind('/') {
+        Some(0) => "/",
+        Some(slash) => &path[..slash],
+        None if path.starts_with('/') => "/",
+        None => ".",
+    }
+}
+
+/// Numbers the files, directories or patterns. One more group holds calls without a file.
+pub(crate) struct FileGroups {
+    /// None where each file is its own group.
+    coarser: Option<(Strings, Vec<u32>)>,
+    unknown: u32,
+}
+
+impl FileGroups {
+    pub fn of(job: &Job, by: FilesBy) -> Self {
+        let mut names = Strings::default();
+        let of_file: Vec<u32> = match by {
+            FilesBy::File => return Self { coarser: None, unknown: job.files.len() as u32 },
+            FilesBy::Dir => job.files.iter().map(|path| names.intern(directory(path))).collect(),
+            FilesBy::Pattern => job.files.iter().map(|path| names.intern(&name_pattern(path))).collect(),
+        };
+        Self { unknown: names.len() as u32, coarser: Some((names, of_file)) }
+    }
+
+    pub fn count(&self) -> u32 {
+        self.unknown + 1
+    }
+
+    #[inline]
+    pub fn group(&self, file: Option<u32>) -> u32 {
+        file.map_or(self.unknown, |file| self.coarser.as_ref().map_or(file, |(_, of_file)| of_file[file as usize]))
+    }
+
+    pub fn name<'a>(&'a self, job: &'a Job, group: u32) -> Option<&'a str> {
+        (group != self.unknown).then(|| self.coarser.as_ref().map_or(&job.files, |(names, _)| names).get(group))
+    }
+}
+
+pub fn files(job: &Job, by: FilesBy) -> Vec<FileGroup> {
+    /// Stands for totals that the input gives over all ranks.
+    const ALL_RANKS: u32 = u32::MAX;
+    type GroupFileTeam = (u32, Option<u32>, u32);
+    let groups = FileGroups::of(job, by);
+    let (ranks, team_of_thread) = job.group_threads(|thread| job.rank(thread));
+    let teams =
+        job.per_thread(|thread| if job.process(thread).shared { ALL_RANKS } else { team_of_thread[thread as usize] });
+    let rank_count = ranks.iter().flatten().count() as i64;
+    let key = |calls: &super::IoCalls, _: &mut usize| {
+        calls.counts_for_job(job).then(|| (groups.group(calls.file), calls.file, teams[calls.thread as usize]))
+    };
+    let (totals, stats) = rayon::join(|| totals_by(job, key), || access_stats(job));
+
+    let row = |rows: &[(GroupFileTeam, IoTotals)]| {
+        let (mut io, mut access) = (IoTotals::default(), AccessStats::default());
+        let (mut files, mut shared_files) = (0, 0);
+        for of_file in rows.chunk_by(|a, b| a.0.1 == b.0.1) {
+            of_file.iter().for_each(|(_, totals)| io.merge(totals));
+            of_file[0].0.1.into_iter().for_each(|file| access.merge(&stats[file as usize]));
+            files += 1;
+            shared_files += i64::from(of_file.len() > 1 || of_file[0].0.2 == ALL_RANKS && rank_count > 1);
+        }
+        let mut teams: Vec<u32> = rows.iter().map(|((.., team), _)| *team).collect();
+        teams.sort_unstable();
+        teams.dedup();
+        let path = groups.name(job, rows[0].0.0);
+        let placed = |value: i64| (access.calls > 0).then_some(value);
+        FileGroup {
+            path: path.map(Into::into),
+            files: path.map(|_| files),
+            size_bytes: placed(access.extent),
+            bytes_read: io.read.bytes.get(),
+            bytes_reread: placed(access.reread).or(io.read.bytes.get().filter(|&bytes| bytes == 0)),
+            bytes_written: io.write.bytes.get(),
+            reads: io.read.calls.get(),
+            writes: io.write.calls.get(),
+            opens: io.opens.get(),
+            io_ns: io.all().ns.get(),
+            ranks: Some(if teams.contains(&ALL_RANKS) { rank_count } else { teams.len() as i64 }),
+            shared_files: path.map(|_| shared_files),
+            access: placed(0).map(|_| access.label()),
+            sequential_share: ratio(Some(access.calls - access.jumps), Some(access.calls)),
+        }
+    };
+    let mut rows: Vec<FileGroup> = totals.par_chunk_by(|a, b| a.0.0 == b.0.0).map(row).collect();
+    let weight = |row: &FileGroup| (row.bytes_read.unwrap_or(0) + row.bytes_written.unwrap_or(0), row.io_ns);
+    rows.par_sort_unstable_by(|a, b| weight(b).cmp(&weight(a)).then_with(|| a.path.cmp(&b.path)));
+    rows
+}
+
+impl AccessStats {
+    /// Of requests in random order, half go backwards.
+    pub fn label(&self) -> &'static str {
+        match (5 * self.jumps > self.calls, 5 * self.backward > self.jumps) {
+            (false, _) => "sequential",
+            (true, false) => "strided",
+            (true, true) => "random",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_hide_numbers_but_not_extensions() {
+        assert_eq!(name_pattern("/d/n0012/img_345.jpg"), "/d/n#/img_#.jpg");
+        assert_eq!(name_pattern("part-7-of-8.h5"), "part-#-of-#.h5");
+        assert_eq!(name_pattern("/run.v2/out.0042"), "/run.v#/out.#");
+    }
+
+    #[test]
+    fn directories() {
+        assert_eq!(["/a/b/c", "/a", "a", "a/b/", "/"].map(directory), ["/a/b", "/", ".", "a", "/"]);
+    }
+}

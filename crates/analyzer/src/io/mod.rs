@@ -1,0 +1,20 @@
+//! What the job read and wrote: totals, bandwidth, timelines, files and reuse.
+
+mod access;
+mod bandwidth;
+mod breakdown;
+mod file_io;
+mod files;
+mod reuse;
+mod timeline;
+mod totals;
+
+pub use access::{AccessStats, access_stats};
+pub use bandwidth::{Bandwidth, GroupBy, bandwidth, bandwidth_rows};
+pub use breakdown::{Breakdown, KindTotals, RequestSize, SIZE_LIMITS};
+pub use file_io::{FileIo, file_io};
+pub(crate) use files::FileGroups;
+pub use files::{FileGroup, FilesBy, files, name_pattern};
+pub use reuse::{CachePoint, reuse};
+pub use timeline::{TimeBin, choose_bins, timeline};
+pub use totals::{IoCalls, IoTotals, Sum, Tally, for_each_untimed, job_ops, job_totals, totals_by};

@@ -1,0 +1,193 @@
+//! How much of the reading a least-recently-used cache of each size would serve.
+//!
+//! A byte's reuse distance is the number of distinct bytes read since it was last read, itself included. It is a
+//! hit in exactly those caches that hold at least that many.
+
+use std::collections::BTreeMap;
+
+use dft_model::{Error, Map, Result, table};
+use rayon::prelude::*;
+
+use super::access::map_extents;
+use super::job_totals;
+use crate::job::Job;
+use crate::{Answer, units};
+
+table! {
+    /// The share of the bytes read that a least-recently-used cache of one size would have served.
+    pub struct CachePoint in "reuse" {
+        /// The size of the cache.
+        cache_bytes: i64,
+        /// With a cache of this size on each host.
+        hit_rate: f64,
+        /// The bytes that those caches serve.
+        hit_bytes: i64,
+        /// With one cache of this size for the whole job.
+        shared_hit_rate: f64,
+        /// The most distinct bytes that one host reads.
+        host_footprint_bytes: i64,
+        /// The distinct bytes that the job reads.
+        footprint_bytes: i64,
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Read {
+    time: i64,
+    file: u32,
+    host: u32,
+    start: i64,
+    end: i64,
+}
+
+/// Prefix sums under updates, over the bytes for which each read is still the latest.
+struct Fenwick(Vec<i64>);
+
+impl Fenwick {
+    fn add(&mut self, mut index: usize, amount: i64) {
+        while let Some(node) = self.0.get_mut(index) {
+            *node += amount;
+            index |= index + 1;
+        }
+    }
+
+    fn sum_before(&self, mut end: usize) -> i64 {
+        let mut sum = 0;
+        while end > 0 {
+            sum += self.0[end - 1];
+            end &= end - 1;
+        }
+        sum
+    }
+}
+
+#[derive(Default)]
+struct Distances {
+    footprint: i64,
+    /// Each reuse distance, with the bytes that have it.
+    reuses: Vec<(i64, i64)>,
+}
+
+/// How many segments to look through for the rest of an earlier read. Past that, all of it is counted.
+const LOOK_AHEAD: usize = 256;
+
+fn distances(reads: &[Read]) -> Distances {
+    let mut result = Distances::default();
+    let mut live = Fenwick(vec![0; reads.len()]);
+    // For each file, the segments read so far by their start: each one's end, and the read that last touched it.
+    let mut files: Map<u32, BTreeMap<i64, (i64, usize)>> = Map::new();
+    let mut overlaps = Vec::new();
+    for (now, read) in reads.iter().enumerate() {
+        let segments = files.entry(read.file).or_default();
+        overlaps.clear();
+        let touched = segments.range(..read.end).rev().take_while(|(_, (end, _))| *end > read.start);
+        overlaps.extend(touched.map(|(&start, &(end, then))| (start, end, then)));
+        let mut reused = 0;
+        for &(start, end, then) in overlaps.iter().rev() {
+            let (from, to) = (start.max(read.start), end.min(read.end));
+            let mut earlier_part = segments.range(reads[then].start..start);
+            let same_read = earlier_part.by_ref().take(LOOK_AHEAD).filter(|(_, (_, other))| *other == then);
+            let older = from - start + same_read.map(|(start, (end, _))| end - start).sum::<i64>();
+            let first_time = from - read.start - reused;
+            result.reuses.push((result.footprint + first_time - live.sum_before(then) - older, to - from));
+            live.add(then, from - to);
+            reused += to - from;
+            if start < from {
+                segments.insert(start, (from, then));
+            } else if start > read.start {
+                segments.remove(&start);
+            }
+            if to < end {
+                segments.insert(to, (end, then));
+            }
+        }
+        segments.insert(read.start, (read.end, now));
+        live.add(now, read.end - read.start);
+        result.footprint += read.end - read.start - reused;
+    }
+    result
+}
+
+pub fn reuse(job: &Job) -> Result<Answer> {
+    let (hosts, host_of_thread) = job.group_threads(|thread| job.process(thread).host.clone());
+    let of_files = map_extents(job, |extents, _| extents);
+    let mut reads: Vec<Read> = Vec::new();
+    for (file, extents) in of_files.into_iter().enumerate() {
+        reads.extend(extents.into_iter().filter(|extent| !extent.write).filter_map(|extent| {
+            let (start, host) = (extent.offset?, host_of_thread[extent.thread as usize]);
+            Some(Read { time: extent.time, file: file as u32, host, start, end: start.saturating_add(extent.bytes) })
+        }));
+    }
+    if reads.is_empty() {
+        return Err(Error::Missing(
+            "reuse needs single reads with their files and sizes, and this trace has none".into(),
+        ));
+    }
+    reads.par_sort_by(|a, b| a.time.cmp(&b.time).then_with(|| job.files.get(a.file).cmp(job.files.get(b.file))));
+    let mut of_hosts = vec![Vec::new(); if hosts.len() > 1 { hosts.len() } else { 0 }];
+    if !of_hosts.is_empty() {
+        reads.iter().for_each(|read| of_hosts[read.host as usize].push(*read));
+    }
+    let (shared, local) =
+        rayon::join(|| distances(&reads), || of_hosts.par_iter().map(|reads| distances(reads)).collect::<Vec<_>>());
+    let local = if local.is_empty() { std::slice::from_ref(&shared) } else { &local };
+
+    let host_footprint = local.iter().map(|host| host.footprint).max().unwrap_or(0);
+    let doubling =
+        (12..63).map(|power| 1_i64 << power).filter(|size| (shared.footprint >> 12..shared.footprint).contains(size));
+    let mut sizes: Vec<i64> = doubling.chain([host_footprint, shared.footprint]).collect();
+    sizes.sort_unstable();
+    sizes.dedup();
+    let hits = |caches: &[Distances]| {
+        let mut hits = vec![0; sizes.len()];
+        for &(distance, bytes) in caches.iter().flat_map(|cache| &cache.reuses) {
+            hits[sizes.partition_point(|&size| size < distance).min(sizes.len() - 1)] += bytes;
+        }
+        (1..hits.len()).for_each(|index| hits[index] += hits[index - 1]);
+        hits
+    };
+    let placed: i64 = reads.iter().map(|read| read.end - read.start).sum();
+    let total = job_totals(job).read.bytes.or_zero().max(placed);
+    let point = |((&cache_bytes, hit_bytes), shared_hits): ((&i64, i64), i64)| CachePoint {
+        cache_bytes,
+        hit_rate: hit_bytes as f64 / total as f64,
+        hit_bytes,
+        shared_hit_rate: shared_hits as f64 / total as f64,
+        host_footprint_bytes: host_footprint,
+        footprint_bytes: shared.footprint,
+    };
+    let points: Vec<_> = sizes.iter().zip(hits(local)).zip(hits(std::slice::from_ref(&shared))).map(point).collect();
+    let unplaced =
+        (placed < total).then(|| format!("{} read at unknown places count as misses", units::bytes(total - placed)));
+    Ok(Answer::of(&points).with_notes(unplaced))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn distances_equal_a_stack_of_single_bytes() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..300 {
+            let mut read = |time| {
+                let start = random.i64(0..40);
+                Read { time, file: random.u32(0..3), host: 0, start, end: start + random.i64(1..20) }
+            };
+            let reads: Vec<Read> = (0..30).map(&mut read).collect();
+            let (mut stack, mut expected) = (Vec::new(), Vec::new());
+            for byte in reads.iter().flat_map(|read| (read.start..read.end).map(|offset| (read.file, offset))) {
+                if let Some(place) = stack.iter().position(|&held| held == byte) {
+                    expected.push((stack.len() - place) as i64);
+                    stack.remove(place);
+                }
+                stack.push(byte);
+            }
+            let found = distances(&reads);
+            let each_byte =
+                found.reuses.iter().flat_map(|&(distance, bytes)| std::iter::repeat_n(distance, bytes as usize));
+            assert_eq!(each_byte.collect::<Vec<_>>(), expected);
+            assert_eq!(found.footprint, stack.len() as i64);
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Narrows a job to a time window, some ranks or hosts, or files under some paths.
+
+use std::ops::RangeInclusive;
+
+use arrow::array::BooleanArray;
+use dft_model::{Error, Process, Recording, Result};
+
+use super::{Job, retain_events};
+use crate::units;
+
+/// Empty lists and missing bounds keep everything.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Filter {
+    /// Keeps what starts in `from_ns..to_ns`, counted from the job's start.
+    pub from_ns: Option<i64>,
+    pub to_ns: Option<i64>,
+    pub ranks: Vec<RangeInclusive<i64>>,
+    pub hosts: Vec<String>,
+    /// Keeps I/O on files whose path starts with one of these, and all that is not I/O.
+    pub paths: Vec<String>,
+}
+
+impl Filter {
+    /// Parses `3` or `0-7`.
+    pub fn parse_ranks(text: &str) -> Result<RangeInclusive<i64>> {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        let range = first.trim().parse().ok().zip(last.trim().parse().ok()).map(|(first, last)| first..=last);
+        range
+            .filter(|range| !range.is_empty())
+            .ok_or_else(|| Error::Usage(format!("'{text}' is not a rank or a range such as 0-7")))
+    }
+
+    fn keeps(&self, process: &Process) -> bool {
+        let rank = process.rank.as_ref().map(|(rank, _)| rank);
+        (self.ranks.is_empty() || rank.is_some_and(|rank| self.ranks.iter().any(|ranks| ranks.contains(rank))))
+            && (self.hosts.is_empty() || self.hosts.iter().any(|host| process.host.as_deref() == Some(host)))
+    }
+}
+
+/// Whether a record is I/O and, if so, on which file.
+#[derive(Clone, Copy)]
+pub(super) enum Target {
+    NotIo,
+    Io(Option<u32>),
+}
+
+impl Job {
+    /// Applies a filter, and notes how much it left out. Ranks and epochs stay as the whole job has them.
+    pub fn apply(&mut self, filter: &Filter) -> Result<()> {
+        if *filter == Filter::default() {
+            return Ok(());
+        }
+        let timed = filter.from_ns.is_some() || filter.to_ns.is_some();
+        if timed && !self.counters.is_empty() {
+            return Err(Error::Missing(
+                "a time window needs timed calls, and these inputs have totals for the whole run".into(),
+            ));
+        }
+        if filter.from_ns.zip(filter.to_ns).is_some_and(|(from, to)| from >= to) {
+            return Err(Error::Usage("the time window ends before it starts".into()));
+        }
+        self.steps();
+        let size = |job: &Job| (job.event_count() + job.aggregates.len() + job.counters.len()) as i64;
+        let before = size(self);
+        let origin = self.span.map_or(0, |(start, _)| start);
+        let from = filter.from_ns.map_or(i64::MIN, |from| origin.saturating_add(from));
+        let to = filter.to_ns.map_or(i64::MAX, |to| origin.saturating_add(to));
+
+        let processes = &self.recording.processes;
+        self.selected.iter_mut().zip(processes).for_each(|(selected, process)| *selected &= filter.keeps(process));
+        let threads = self.per_thread(|thread| self.selected[self.process_of(thread)]);
+        let files: Vec<bool> =
+            self.files.iter().map(|file| filter.paths.iter().any(|prefix| file.starts_with(prefix))).collect();
+        let offsets = &self.clock_offsets;
+        retain_records(&mut self.recording, |thread, time, target| {
+            let on_path = match target {
+                Target::Io(file) if !filter.paths.is_empty() => file.is_some_and(|file| files[file as usize]),
+                _ => true,
+            };
+            let in_window = time.is_none_or(|time| (from..to).contains(&(time - offsets[thread as usize])));
+            threads[thread as usize] && in_window && on_path
+        });
+
+        if !(filter.ranks.is_empty() && filter.hosts.is_empty()) {
+            self.span = self.extent(&self.selected);
+        }
+        self.span = self.span.map(|(start, end)| (start.clamp(from, to), end.clamp(from, to)));
+        let mut bounds = vec![None; self.processes.len()];
+        for (thread, offset) in self.threads.iter().zip(&self.clock_offsets) {
+            let kept = self.selected[thread.process as usize];
+            bounds[thread.process as usize] =
+                kept.then_some((from.saturating_add(*offset), to.saturating_add(*offset)));
+        }
+        self.epochs.clip(&bounds);
+        self.steps.get_mut().into_iter().for_each(|steps| steps.clip(&bounds));
+        self.notes.push(format!(
+            "the filters keep {} of {}",
+            units::count(size(self)),
+            units::counted(before, "record")
+        ));
+        Ok(())
+    }
+}
+
+/// Keeps the records that `keep` accepts, given their thread, their time if they have one, and their target.
+pub(super) fn retain_records(recording: &mut Recording, keep: impl Fn(u32, Option<i64>, Target) -> bool + Sync) {
+    let is_io: Vec<bool> = recording.kinds.iter().map(|kind| kind.io.is_some()).collect();
+    let target = |kind: u32, file| if is_io[kind as usize] { Target::Io(file) } else { Target::NotIo };
+    retain_events(recording, |_, chunk| {
+        let row =
+            |row: usize| keep(chunk.thread[row], Some(chunk.start[row]), target(chunk.kind[row], chunk.file_at(row)));
+        (0..chunk.len()).map(row).collect()
+    });
+    recording.aggregates.retain(|a| keep(a.thread, Some(a.start_ns), target(a.kind, a.file)));
+    recording.counters.retain(|c| keep(c.thread, None, Target::Io(c.file)));
+    recording.access.retain(|a| keep(a.totals.thread, None, Target::Io(a.totals.file)));
+    recording.heatmaps.retain(|h| keep(h.thread, None, Target::Io(None)));
+    recording.samples.retain(|s| keep(s.thread, Some(s.time_ns), Target::NotIo));
+    recording.metadata.retain(|m| keep(m.thread, None, Target::NotIo));
+    recording.messages.retain(|m| keep(m.send_thread, Some(m.send_ns), Target::NotIo));
+    recording.collectives.retain(|c| keep(c.thread, Some(c.start_ns), Target::NotIo));
+    recording.instants.retain(|i| keep(i.thread, Some(i.time_ns), Target::NotIo));
+    for records in &mut recording.raw_records {
+        let kept = |&(thread, file): &(u32, Option<u32>)| keep(thread, None, Target::Io(file));
+        let flags = BooleanArray::from(records.owners.iter().map(kept).collect::<Vec<_>>());
+        records.batch = arrow::compute::filter_record_batch(&records.batch, &flags).expect("one flag for each row");
+        records.owners.retain(kept);
+    }
+}

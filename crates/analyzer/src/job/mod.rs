@@ -1,0 +1,178 @@
+//! A recording with the facts that hold across its processes: ancestry, ranks, epochs and clocks.
+
+mod clocks;
+mod family;
+mod filter;
+mod runs;
+
+use std::sync::OnceLock;
+
+use dft_model::{EventChunk, Process, Recording, Result};
+pub use filter::Filter;
+use rayon::prelude::*;
+pub use runs::RunChoice;
+pub(crate) use runs::runs_of;
+
+use crate::intervals::Interval;
+use crate::training::{EpochWindows, Marks, RolePatterns, Roles, StepWindows};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Options {
+    pub run: RunChoice,
+    pub filter: Filter,
+    pub roles: RolePatterns,
+}
+
+/// Dereferences to its [`Recording`], whose processes are sorted by host and pid and have their ranks filled in.
+#[derive(Clone)]
+pub struct Job {
+    recording: Recording,
+    /// For each process, whether the chosen run and the filters include it.
+    selected: Vec<bool>,
+    /// For each process.
+    pub parents: Vec<Option<u32>>,
+    /// For each thread, how far its host's clock is ahead of the job's.
+    pub clock_offsets: Vec<i64>,
+    /// On the aligned clock. None without any times.
+    pub span: Option<Interval>,
+    pub roles: Roles,
+    pub epochs: EpochWindows,
+    steps: OnceLock<StepWindows>,
+    /// What was left out or adjusted, to be shown with every result.
+    pub notes: Vec<String>,
+}
+
+impl std::ops::Deref for Job {
+    type Target = Recording;
+
+    fn deref(&self) -> &Recording {
+        &self.recording
+    }
+}
+
+impl Job {
+    pub fn new(mut recording: Recording, options: &Options) -> Result<Self> {
+        let with_events = family::measure_and_sort(&mut recording);
+        let selected = runs::select(&mut recording, &options.run)?;
+        let parents = family::parents(&recording, &selected);
+        let roles = Roles::of(&recording, &options.roles)?;
+        let marks = Marks::gather(&recording, &roles);
+        let mut epochs = EpochWindows::find(&recording, &marks, &parents);
+        family::assign_ranks(&mut recording, &selected, &parents, &epochs);
+        epochs.share(&recording, &parents);
+        let clock_offsets = clocks::align(&mut recording, &epochs, &marks, &roles);
+        let mut job = Self {
+            recording,
+            selected,
+            parents,
+            clock_offsets,
+            span: None,
+            roles,
+            epochs,
+            steps: OnceLock::new(),
+            notes: Vec::new(),
+        };
+        job.span = job.extent(&with_events).or_else(|| job.extent(&job.selected));
+        job.apply(&options.filter)?;
+        Ok(job)
+    }
+
+    /// From the first start to the last end of some processes, on the aligned clock.
+    fn extent(&self, among: &[bool]) -> Option<Interval> {
+        let life = |(thread, offset): (&dft_model::Thread, &i64)| {
+            let index = thread.process as usize;
+            let process = Some(&self.processes[index]).filter(|_| among[index] && self.selected[index])?;
+            Some((process.start_ns? - offset, process.end_ns.or(process.start_ns)? - offset))
+        };
+        self.threads.iter().zip(&self.clock_offsets).filter_map(life).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+    }
+
+    pub fn wall_ns(&self) -> Option<i64> {
+        self.span.map(|(start, end)| end - start)
+    }
+
+    /// The real processes that the job includes, with their numbers.
+    pub fn members(&self) -> impl Iterator<Item = (usize, &Process)> {
+        self.processes.iter().enumerate().filter(|&(index, process)| self.selected[index] && !process.shared)
+    }
+
+    pub fn process(&self, thread: u32) -> &Process {
+        &self.processes[self.process_of(thread)]
+    }
+
+    /// The value of the `process` column: null for what an input gives only as a sum over all ranks.
+    pub fn process_number(&self, thread: u32) -> Option<i64> {
+        (!self.process(thread).shared).then(|| self.process_of(thread) as i64)
+    }
+
+    pub fn rank(&self, thread: u32) -> Option<i64> {
+        self.process(thread).rank.as_ref().map(|&(rank, _)| rank)
+    }
+
+    /// The distinct ranks, in order.
+    pub fn ranks(&self) -> Vec<i64> {
+        let mut ranks: Vec<i64> = self.members().filter_map(|(_, process)| Some(process.rank.as_ref()?.0)).collect();
+        ranks.sort_unstable();
+        ranks.dedup();
+        ranks
+    }
+
+    /// A property of each thread, for loops over events to look up.
+    pub fn per_thread<T>(&self, property: impl FnMut(u32) -> T) -> Vec<T> {
+        (0..self.threads.len() as u32).map(property).collect()
+    }
+
+    /// Numbers the distinct values of a property in sorted order. Returns them, and each thread's number.
+    pub fn group_threads<K: Ord + Clone>(&self, property: impl FnMut(u32) -> K) -> (Vec<K>, Vec<u32>) {
+        let values = self.per_thread(property);
+        let included = values.iter().zip(&self.threads).filter(|(_, thread)| self.selected[thread.process as usize]);
+        let mut distinct: Vec<K> = included.map(|(value, _)| value.clone()).collect();
+        distinct.sort();
+        distinct.dedup();
+        let numbers = values.iter().map(|value| distinct.binary_search(value).unwrap_or(0) as u32).collect();
+        (distinct, numbers)
+    }
+
+    /// Works on every chunk of events in parallel, and returns the results in order.
+    pub fn map_chunks<T: Send>(&self, work: impl Fn(&EventChunk) -> T + Sync + Send) -> Vec<T> {
+        self.events.par_iter().map(work).collect()
+    }
+
+    /// When an event ran, on the aligned clock.
+    #[inline]
+    pub fn aligned(&self, chunk: &EventChunk, row: usize) -> Interval {
+        let offset = self.clock_offsets[chunk.thread[row] as usize];
+        (chunk.start[row] - offset, chunk.end(row) - offset)
+    }
+
+    pub fn steps(&self) -> &StepWindows {
+        self.steps.get_or_init(|| StepWindows::find(self, &Marks::gather(self, &self.roles)))
+    }
+
+    /// Keeps the events for which `keep`, given a chunk and its index, sets the flag. Ranks and epochs stay.
+    pub fn retain_events(&mut self, keep: impl Fn(usize, &EventChunk) -> Vec<bool> + Sync) {
+        self.steps();
+        retain_events(&mut self.recording, keep);
+    }
+
+    /// For changes that keep threads, processes and kinds as they are, such as cutting events to a window.
+    pub fn recording_mut(&mut self) -> &mut Recording {
+        &mut self.recording
+    }
+}
+
+fn retain_events(recording: &mut Recording, keep: impl Fn(usize, &EventChunk) -> Vec<bool> + Sync) {
+    recording.events.par_iter_mut().enumerate().for_each(|(index, chunk)| {
+        let flags = keep(index, chunk);
+        if flags.contains(&false) {
+            chunk.retain(&flags);
+        }
+    });
+    recording.events.retain(|chunk| !chunk.is_empty());
+}
+
+/// A process's parent, its parent's parent, and so on.
+pub(crate) fn ancestors(parents: &[Option<u32>], process: usize) -> impl Iterator<Item = usize> {
+    let parent = |&process: &usize| parents[process].map(|parent| parent as usize);
+    std::iter::successors(parent(&process), parent)
+}

@@ -1,0 +1,33 @@
+//! Writes a file whole or not at all, and never over an input.
+
+use std::fs::{File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use dft_model::{Error, Result};
+
+use crate::Inputs;
+
+fn check_output(path: &Path, inputs: &Inputs) -> Result<()> {
+    if inputs.holds(path).is_some() {
+        return Err(Error::input(path, "this is one of the inputs; choose another output with -o, or remove it first"));
+    }
+    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        return Err(Error::input(path, "the output exists and is not a regular file"));
+    }
+    Ok(())
+}
+
+/// Lets `write` fill a temporary file beside `path`, and renames it once that has succeeded.
+pub fn write_whole<T>(path: &Path, inputs: &Inputs, write: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
+    check_output(path, inputs)?;
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    // As for any new file, the umask narrows this.
+    let permissions = Permissions::from_mode(0o666);
+    let temporary = tempfile::Builder::new().prefix(".dft-analyze-").permissions(permissions).tempfile_in(folder);
+    let mut temporary = temporary.map_err(|cause| Error::io(path)(cause.kind().into()))?;
+    let result = write(temporary.as_file_mut())?;
+    temporary.as_file().sync_data().map_err(Error::io(path))?;
+    temporary.persist(path).map_err(|failure| Error::io(path)(failure.error))?;
+    Ok(result)
+}

@@ -1,0 +1,230 @@
+//! The whole job in brief.
+
+use dft_model::table::{RecordBatch, Row};
+use dft_model::{Layer, Set, Text, table};
+
+use crate::findings::{Evidence, Finding};
+use crate::io::{Bandwidth, GroupBy, IoTotals, RequestSize, bandwidth_rows, totals_by};
+use crate::job::Job;
+use crate::training::Epoch;
+use crate::units::ratio;
+
+/// How many operations, files and regions a summary keeps.
+const TOP: usize = 10;
+
+table! {
+    /// The whole job, in one row. Bytes are job bytes.
+    pub struct Headline in "summary" {
+        /// Rows of `events`.
+        events: i64,
+        /// Calls that the tracer summed in `aggregates`.
+        aggregated_calls: i64,
+        /// Processes.
+        processes: i64,
+        /// Those that the tracer did not see end.
+        incomplete_processes: i64,
+        /// Distinct ranks.
+        ranks: i64,
+        /// Distinct hosts; null if none is named.
+        hosts: Option<i64>,
+        /// Distinct paths that I/O calls name; null if there are calls and none does.
+        files: Option<i64>,
+        /// Distinct epochs.
+        epochs: i64,
+        /// The job's first moment.
+        start_ns: Option<i64>,
+        /// From there to its last, on aligned clocks.
+        wall_ns: Option<i64>,
+        /// Bytes read.
+        bytes_read: Option<i64>,
+        /// Bytes written.
+        bytes_written: Option<i64>,
+        /// Bytes read a second of busy time.
+        read_bandwidth: Option<f64>,
+        /// Bytes written a second of busy time.
+        write_bandwidth: Option<f64>,
+    }
+}
+
+table! {
+    /// The reads or the writes of one layer.
+    pub struct LayerTraffic in "layers" {
+        /// The layer.
+        layer: Layer,
+        /// `read` or `write`.
+        op: &'static str,
+        /// Bytes moved.
+        bytes: Option<i64>,
+        /// Calls.
+        calls: Option<i64>,
+        /// The length of the union of their intervals.
+        busy_ns: Option<i64>,
+        /// Bytes a second of busy time.
+        bandwidth: Option<f64>,
+        /// Bytes a second of wall time.
+        sustained: Option<f64>,
+    }
+}
+
+table! {
+    /// The calls or regions of one name.
+    pub struct CallTotals in "operations" {
+        /// The category.
+        cat: Text,
+        /// The name.
+        name: Text,
+        /// Calls.
+        calls: Option<i64>,
+        /// Those known to have failed.
+        failed: i64,
+        /// Their summed time.
+        total_ns: Option<i64>,
+        /// Their mean time.
+        mean_ns: Option<i64>,
+    }
+}
+
+table! {
+    /// One of the files that took the most time.
+    pub struct TopFile in "top_files" {
+        /// The path.
+        file: String,
+        /// The summed time of all calls on it.
+        io_ns: Option<i64>,
+        /// Calls.
+        calls: Option<i64>,
+        /// Bytes read.
+        bytes_read: Option<i64>,
+        /// Bytes written.
+        bytes_written: Option<i64>,
+    }
+}
+
+pub struct Summary {
+    pub headline: Headline,
+    pub layers: Vec<LayerTraffic>,
+    /// I/O calls, most time first.
+    pub operations: Vec<CallTotals>,
+    pub request_sizes: Vec<RequestSize>,
+    pub top_files: Vec<TopFile>,
+    /// All other calls and regions, most time first.
+    pub top_regions: Vec<CallTotals>,
+    /// Without `read_busy_ns`.
+    pub epochs: Vec<Epoch>,
+    pub findings: Vec<Finding>,
+}
+
+impl Summary {
+    pub fn of(job: &Job) -> Self {
+        let by_file = || totals_by(job, |calls, _| calls.counts_for_job(job).then_some(calls.file));
+        let (evidence, (files, (layers, whole))) =
+            rayon::join(|| Evidence::of(job), || rayon::join(by_file, || traffic(job)));
+        let named = files.iter().filter(|(file, _)| file.is_some()).count() as i64;
+        let hosts: Set<&Text> = job.members().filter_map(|(_, process)| process.host.as_ref()).collect();
+        let headline = Headline {
+            events: job.event_count() as i64,
+            aggregated_calls: job.aggregates.iter().map(|aggregate| aggregate.calls).sum(),
+            processes: job.members().count() as i64,
+            incomplete_processes: job.members().filter(|(_, process)| process.complete == Some(false)).count() as i64,
+            ranks: job.ranks().len() as i64,
+            hosts: (!hosts.is_empty()).then_some(hosts.len() as i64),
+            files: (named > 0 || files.is_empty()).then_some(named),
+            epochs: evidence.epochs.len() as i64,
+            start_ns: job.span.map(|(start, _)| start),
+            wall_ns: job.wall_ns(),
+            bytes_read: evidence.io.read.bytes.get(),
+            bytes_written: evidence.io.write.bytes.get(),
+            read_bandwidth: whole.as_ref().and_then(|whole| whole.read_bandwidth),
+            write_bandwidth: whole.as_ref().and_then(|whole| whole.write_bandwidth),
+        };
+        Self {
+            headline,
+            layers,
+            operations: calls(job, &evidence, true),
+            request_sizes: evidence.breakdown.request_sizes(),
+            top_files: top_files(job, files),
+            top_regions: calls(job, &evidence, false),
+            findings: evidence.findings(),
+            epochs: evidence.epochs,
+        }
+    }
+
+    /// Everything but the headline, by name.
+    pub fn tables(&self) -> Vec<(&'static str, RecordBatch)> {
+        vec![
+            ("layers", Row::batch(&self.layers)),
+            ("operations", Row::batch(&self.operations)),
+            ("request_sizes", Row::batch(&self.request_sizes)),
+            ("top_files", Row::batch(&self.top_files)),
+            ("top_regions", Row::batch(&self.top_regions)),
+            ("findings", Row::batch(&self.findings)),
+        ]
+    }
+}
+
+/// Each layer's traffic, and the job's.
+fn traffic(job: &Job) -> (Vec<LayerTraffic>, Option<Bandwidth>) {
+    let rows: Vec<_> = bandwidth_rows(job, GroupBy::Layer, None)
+        .1
+        .into_iter()
+        .map(|(layer, row)| (Layer::ALL[layer as usize], row))
+        .collect();
+    let whole = match rows.iter().filter(|(layer, _)| layer.counts_for_job()).collect::<Vec<_>>()[..] {
+        [(_, only)] => Some(only.clone()),
+        _ => bandwidth_rows(job, GroupBy::Job, None).1.pop().map(|(_, row)| row),
+    };
+    let both = |(layer, row): (Layer, Bandwidth)| {
+        let read = ("read", row.bytes_read, row.read_calls, row.read_busy_ns, row.read_bandwidth, row.read_sustained);
+        let write =
+            ("write", row.bytes_written, row.write_calls, row.write_busy_ns, row.write_bandwidth, row.write_sustained);
+        [read, write].map(|(op, bytes, calls, busy_ns, bandwidth, sustained)| LayerTraffic {
+            layer,
+            op,
+            bytes,
+            calls,
+            busy_ns,
+            bandwidth,
+            sustained,
+        })
+    };
+    (rows.into_iter().flat_map(both).filter(|row| row.calls.unwrap_or(0) > 0).collect(), whole)
+}
+
+fn calls(job: &Job, evidence: &Evidence, io: bool) -> Vec<CallTotals> {
+    let kinds = job.kinds.iter().zip(&evidence.breakdown.kinds);
+    let wanted =
+        kinds.filter(|(kind, totals)| kind.io.is_some() == io && !kind.is_lifecycle() && !totals.all.is_empty());
+    let mut rows: Vec<CallTotals> = wanted
+        .map(|(kind, totals)| CallTotals {
+            cat: kind.cat.clone(),
+            name: kind.name.clone(),
+            calls: totals.all.calls.get(),
+            failed: totals.failed.calls.or_zero(),
+            total_ns: totals.all.ns.get(),
+            mean_ns: ratio(totals.all.ns.get(), totals.all.calls.get()).map(|mean| mean.round() as i64),
+        })
+        .collect();
+    rows.sort_by(|a, b| (b.total_ns, &a.cat, &a.name).cmp(&(a.total_ns, &b.cat, &b.name)));
+    rows.truncate(if io { usize::MAX } else { TOP });
+    rows
+}
+
+fn top_files(job: &Job, files: Vec<(Option<u32>, IoTotals)>) -> Vec<TopFile> {
+    let named =
+        files.iter().filter_map(|(file, totals)| Some((totals.all().ns.get(), job.files.get((*file)?), totals)));
+    let mut ranked: Vec<_> = named.collect();
+    let order = |a: &(Option<i64>, &str, &IoTotals), b: &(Option<i64>, &str, &IoTotals)| (b.0, a.1).cmp(&(a.0, b.1));
+    if ranked.len() > TOP {
+        ranked.select_nth_unstable_by(TOP, order);
+        ranked.truncate(TOP);
+    }
+    ranked.sort_by(order);
+    let row = |(io_ns, file, totals): (_, &str, &IoTotals)| TopFile {
+        file: file.into(),
+        io_ns,
+        calls: totals.all().calls.get(),
+        bytes_read: totals.read.bytes.get(),
+        bytes_written: totals.write.bytes.get(),
+    };
+    ranked.into_iter().map(row).collect()
+}

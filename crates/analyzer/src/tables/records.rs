@@ -1,0 +1,178 @@
+//! Tables that show a job's records as they are.
+
+use dft_model::{Layer, Op, Text, table};
+
+use crate::job::Job;
+
+table! {
+    /// One process: a host and a pid, until that pid ends and starts anew.
+    pub struct ProcessRow in "processes" {
+        /// Its number in this job, in order of host and pid.
+        process: i64,
+        /// The number of its parent, if that was traced too.
+        parent: Option<i64>,
+        /// The host's name.
+        host: Option<Text>,
+        /// The pid as written.
+        pid: Option<i64>,
+        /// Its parent's pid.
+        ppid: Option<i64>,
+        /// Its rank; a worker has its nearest ancestor's.
+        rank: Option<i64>,
+        /// Where the rank comes from: `record`, `file name`, `epoch owner`, `root process` or `ancestor`.
+        rank_source: Option<Text>,
+        /// The command line.
+        command: Option<Text>,
+        /// Its first recorded moment, on its host's clock.
+        start_ns: Option<i64>,
+        /// Its last.
+        end_ns: Option<i64>,
+        /// Whether the tracer saw it end; null where the format does not say.
+        complete: Option<bool>,
+        /// How far its host's clock is provably ahead of the job's.
+        clock_offset_ns: i64,
+        /// The id of its run, if the trace has one.
+        run: Option<Text>,
+        /// The input that holds it.
+        source: String,
+    }
+}
+
+table! {
+    /// Calls that the tracer summed over an interval. They count in totals, and are never in `events`.
+    pub struct AggregateRow in "aggregates" {
+        /// As in `processes`.
+        process: Option<i64>,
+        /// The thread id as written.
+        tid: Option<i64>,
+        /// The process's rank.
+        rank: Option<i64>,
+        /// The call or region.
+        name: Text,
+        /// Its category.
+        cat: Text,
+        /// As in `events`.
+        layer: Option<Layer>,
+        /// As in `events`.
+        op: Option<Op>,
+        /// The file, if the tracer kept files apart.
+        file: Option<String>,
+        /// The start of the interval.
+        start_ns: i64,
+        /// The number of calls.
+        calls: i64,
+        /// Their summed time.
+        dur_ns: Option<i64>,
+        /// The bytes that they moved.
+        bytes: Option<i64>,
+        /// Whether the true bytes may be more, because the tracer's sum includes failures.
+        lower_bound: bool,
+        /// All arguments as JSON, with durations in nanoseconds.
+        args: String,
+    }
+}
+
+table! {
+    /// One counter reading.
+    pub struct SampleRow in "samples" {
+        /// When it was taken, on its host's clock.
+        time_ns: i64,
+        /// The host's name.
+        host: Option<Text>,
+        /// The process that wrote it.
+        process: Option<i64>,
+        /// Its category, such as `sys`.
+        cat: Text,
+        /// The counter, such as `cpu.user_pct`.
+        name: Text,
+        /// The reading.
+        value: f64,
+    }
+}
+
+table! {
+    /// One fact that the tracer or the program wrote about a process.
+    pub struct MetadataRow in "metadata" {
+        /// As in `processes`.
+        process: Option<i64>,
+        /// The thread id as written.
+        tid: Option<i64>,
+        /// The kind of record, such as `CM` or `thread_name`.
+        record: Text,
+        /// The key.
+        name: Option<Text>,
+        /// The value. An epoch marker's is a time in nanoseconds.
+        value: Option<Text>,
+        /// All arguments as JSON.
+        args: String,
+    }
+}
+
+pub fn processes(job: &Job) -> Vec<ProcessRow> {
+    let mut offsets = vec![0; job.processes.len()];
+    job.threads.iter().zip(&job.clock_offsets).for_each(|(thread, &offset)| offsets[thread.process as usize] = offset);
+    let row = |(index, process): (usize, &dft_model::Process)| ProcessRow {
+        process: index as i64,
+        parent: job.parents[index].map(Into::into),
+        host: process.host.clone(),
+        pid: process.pid,
+        ppid: process.ppid,
+        rank: process.rank.as_ref().map(|&(rank, _)| rank),
+        rank_source: process.rank.as_ref().map(|(_, source)| source.clone()),
+        command: process.command.clone(),
+        start_ns: process.start_ns,
+        end_ns: process.end_ns,
+        complete: process.complete,
+        clock_offset_ns: offsets[index],
+        run: process.run.clone(),
+        source: job.sources[process.source as usize].path.to_string_lossy().into(),
+    };
+    job.members().map(row).collect()
+}
+
+pub fn aggregates(job: &Job) -> Vec<AggregateRow> {
+    let row = |aggregate: &dft_model::Aggregate| {
+        let kind = &job.kinds[aggregate.kind as usize];
+        AggregateRow {
+            process: job.process_number(aggregate.thread),
+            tid: job.threads[aggregate.thread as usize].tid,
+            rank: job.rank(aggregate.thread),
+            name: kind.name.clone(),
+            cat: kind.cat.clone(),
+            layer: kind.layer(),
+            op: kind.op(),
+            file: aggregate.file.map(|file| job.files.get(file).into()),
+            start_ns: aggregate.start_ns,
+            calls: aggregate.calls,
+            dur_ns: aggregate.dur_ns,
+            bytes: aggregate.bytes,
+            lower_bound: aggregate.lower_bound,
+            args: aggregate.args.clone(),
+        }
+    };
+    job.aggregates.iter().map(row).collect()
+}
+
+pub fn samples(job: &Job) -> Vec<SampleRow> {
+    let row = |sample: &dft_model::Sample| SampleRow {
+        time_ns: sample.time_ns,
+        host: job.process(sample.thread).host.clone(),
+        process: job.process_number(sample.thread),
+        cat: sample.cat.clone(),
+        name: sample.name.clone(),
+        value: sample.value,
+    };
+    job.samples.iter().map(row).collect()
+}
+
+pub fn metadata(job: &Job) -> Vec<MetadataRow> {
+    let row = |metadata: &dft_model::Metadata| MetadataRow {
+        process: job.process_number(metadata.thread),
+        tid: job.threads[metadata.thread as usize].tid,
+        record: metadata.record.clone(),
+        name: metadata.name.clone(),
+        value: metadata.value.clone(),
+        args: metadata.args.clone(),
+    };
+    job.metadata.iter().map(row).collect()
+}

@@ -1,0 +1,125 @@
+//! A SQL session with a blocking interface.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::common::DataFusionError;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use dft_model::{Error, Progress, Result};
+use futures::StreamExt;
+use tokio::runtime::Runtime;
+
+use crate::errors::from_engine;
+use crate::provider::{Function, Provider};
+use crate::{BATCH_ROWS, Table, TableFunction};
+
+#[derive(Clone)]
+pub struct Engine {
+    context: SessionContext,
+    runtime: Arc<Runtime>,
+    progress: Arc<Progress>,
+}
+
+/// A parsed and checked statement.
+#[derive(Clone)]
+pub struct Statement(LogicalPlan);
+
+impl Statement {
+    /// Whether it only returns rows, so that running it twice does no harm.
+    pub fn is_query(&self) -> bool {
+        use LogicalPlan::{Analyze, Copy, Ddl, Dml, Statement};
+        !matches!(self.0, Ddl(_) | Dml(_) | Copy(_) | Statement(_) | Analyze(_))
+    }
+}
+
+impl Engine {
+    /// Queries stop once `progress` is cancelled.
+    pub fn new(threads: usize, progress: Arc<Progress>) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_time().build();
+        let runtime = runtime.map_err(|cause| Error::Query(format!("cannot start threads: {cause}")))?;
+        let mut config = SessionConfig::new().with_target_partitions(threads).with_batch_size(BATCH_ROWS);
+        config.options_mut().catalog.information_schema = true;
+        // Our scans already have a partition for each thread.
+        config.options_mut().optimizer.enable_round_robin_repartition = false;
+        // With this dialect, `args->>'key' = 'x'` binds as users expect.
+        config.options_mut().sql_parser.dialect = datafusion::config::Dialect::DuckDB;
+        let mut engine =
+            Self { context: SessionContext::new_with_config(config), runtime: Arc::new(runtime), progress };
+        datafusion_functions_json::register_all(&mut engine.context).map_err(|error| from_engine(&error, &[]))?;
+        Ok(engine)
+    }
+
+    fn error(&self, error: &DataFusionError) -> Error {
+        from_engine(error, &self.table_names())
+    }
+
+    /// Adds a table, in place of any that has its name.
+    pub fn register(&self, name: &str, table: Arc<dyn Table>) -> Result<()> {
+        self.remove(name)?;
+        self.context.register_table(name, Arc::new(Provider(table))).map(drop).map_err(|error| self.error(&error))
+    }
+
+    pub fn remove(&self, name: &str) -> Result<()> {
+        self.context.deregister_table(name).map(drop).map_err(|error| self.error(&error))
+    }
+
+    pub fn register_function(&self, name: &str, function: TableFunction) {
+        self.context.register_udtf(name, Arc::new(Function(function)));
+    }
+
+    /// Every table and view, sorted.
+    pub fn table_names(&self) -> Vec<String> {
+        let schema = self.context.catalog("datafusion").and_then(|catalog| catalog.schema("public"));
+        let mut names = schema.map(|schema| schema.table_names()).unwrap_or_default();
+        names.sort();
+        names
+    }
+
+    pub fn schema(&self, table: &str) -> Result<SchemaRef> {
+        let plan = self.prepare(&format!("select * from \"{}\"", table.replace('"', "\"\"")))?;
+        Ok(Arc::clone(plan.0.schema().inner()))
+    }
+
+    pub fn prepare(&self, sql: &str) -> Result<Statement> {
+        let plan = self.runtime.block_on(self.context.state().create_logical_plan(sql));
+        plan.map(Statement).map_err(|error| self.error(&error))
+    }
+
+    pub fn run(&self, statement: Statement) -> Result<Rows> {
+        let start = async { self.context.execute_logical_plan(statement.0).await?.execute_stream().await };
+        let stream = self.runtime.block_on(start).map_err(|error| self.error(&error))?;
+        Ok(Rows { stream, engine: self.clone() })
+    }
+}
+
+/// A running query.
+pub struct Rows {
+    stream: SendableRecordBatchStream,
+    engine: Engine,
+}
+
+impl Rows {
+    pub fn schema(&self) -> SchemaRef {
+        self.stream.schema()
+    }
+}
+
+impl Iterator for Rows {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            if let Err(cancelled) = self.engine.progress.advance(0) {
+                return Some(Err(cancelled));
+            }
+            let wait = async { tokio::time::timeout(Duration::from_millis(100), self.stream.next()).await };
+            if let Ok(batch) = self.engine.runtime.block_on(wait) {
+                return batch.map(|batch| batch.map_err(|error| self.engine.error(&error)));
+            }
+        }
+    }
+}
