@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use dft_model::{CHUNK_ROWS, Columns, Event, EventChunk, Instant, InstantRole, NULL, Recording, Text};
+use dft_model::{CHUNK_ROWS, Columns, Event, EventChunk, Instant, InstantRole, NULL, Recording, Strings, Text};
+use rayon::prelude::*;
 
 use crate::inputs::Tally;
 
@@ -108,20 +109,21 @@ impl Nesting {
     }
 
     /// Moves the events into `out`, whose kinds they use. Regions that never ended are problems, and not events.
+    /// `place` opens the descriptions of those.
     pub fn finish(mut self, out: &mut Recording, tally: &mut Tally, place: &str) {
         for &(chunk, row) in &self.crossed {
             let (chunk, row) = (&self.chunks[chunk as usize], row as usize);
             let name = &out.kinds[chunk.kind[row] as usize].name;
-            tally.warn("crossed_regions", || format!("{place}: '{name}' ends before a region that began within it"));
+            tally.warn("crossed_regions", || format!("{place}'{name}' ends before a region that began within it"));
             out.crossed_threads.push(chunk.thread[row]);
         }
         out.crossed_threads.dedup();
         let mut unmatched = |role, (thread, time_ns, name): (u32, i64, Text), args: &str| {
             match role {
                 InstantRole::UnmatchedEnter => {
-                    tally.warn("unmatched_enter", || format!("{place}: '{name}' never ends, and is left out"));
+                    tally.warn("unmatched_enter", || format!("{place}'{name}' never ends, and is left out"));
                 }
-                _ => tally.warn("unmatched_leave", || format!("{place}: '{name}' ends without having begun")),
+                _ => tally.warn("unmatched_leave", || format!("{place}'{name}' ends without having begun")),
             }
             if self.columns.args {
                 out.instants.push(Instant { thread, time_ns, role, name, args: args.into() });
@@ -139,4 +141,31 @@ impl Nesting {
         self.stray_exits.into_iter().for_each(|exit| unmatched(InstantRole::UnmatchedLeave, exit, "{}"));
         out.events.extend(self.chunks.into_iter().filter(|chunk| !chunk.is_empty()));
     }
+}
+
+/// An entry into a region or an exit from one. An exit without a name closes the innermost region.
+pub struct Edge {
+    pub is_entry: bool,
+    pub event: Event,
+    pub args: String,
+}
+
+/// Makes events of the edges of any threads, in any order. Those of one moment keep their order.
+pub fn pair_edges(mut edges: Vec<Edge>, columns: Columns, out: &mut Recording, tally: &mut Tally) {
+    edges.par_sort_by_key(|edge| (edge.event.thread, edge.event.start_ns));
+    let mut names = Strings::default();
+    let name_ids: Vec<u32> = out.kinds.iter().map(|kind| names.intern(&kind.name)).collect();
+    let mut nesting = Nesting::new(columns, edges.len() / 2);
+    for edges in edges.chunk_by(|a, b| a.event.thread == b.event.thread) {
+        for Edge { is_entry, event, args } in edges {
+            let (name, id) = (&out.kinds[event.kind as usize].name, name_ids[event.kind as usize]);
+            if *is_entry {
+                nesting.enter(id, false, *event, if args.is_empty() { "{}" } else { args });
+            } else if !nesting.leave(Some(id).filter(|_| !name.is_empty()), event.start_ns) {
+                nesting.stray_exit(event.thread, event.start_ns, name.clone());
+            }
+        }
+        nesting.abandon();
+    }
+    nesting.finish(out, tally, "");
 }

@@ -181,7 +181,7 @@ impl<'a> Scanner<'a> {
             return Ok(Some(nanoseconds * [1000, 100, 10, 1][decimals]).filter(|&ns| ns < 1 << 62).map(|ns| ns as i64));
         }
         self.at = start;
-        Ok(exact_nanoseconds(self.scalar()?))
+        Ok(crate::decimal::nanoseconds(self.scalar()?, 3))
     }
 
     /// The value and the number of the digits that follow.
@@ -195,23 +195,6 @@ impl<'a> Scanner<'a> {
         }
         (value, self.at - start)
     }
-}
-
-/// Any decimal number of microseconds, rounded to nanoseconds without a detour through floating point.
-#[cold]
-fn exact_nanoseconds(text: &[u8]) -> Option<i64> {
-    let text = std::str::from_utf8(text).ok()?;
-    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let fraction = fraction.get(..fraction.len().min(20))?;
-    let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
-    let shift = i32::from(exponent.parse::<i16>().ok()?) + 3 - fraction.len() as i32;
-    let nanoseconds = match 10i128.checked_pow(shift.unsigned_abs()) {
-        scale if shift >= 0 => digits.checked_mul(scale?)?,
-        Some(scale) => digits.checked_add(digits.signum() * scale / 2)? / scale,
-        None => 0,
-    };
-    (nanoseconds.unsigned_abs() < 1 << 62).then_some(nanoseconds as i64)
 }
 
 /// A whole number, bare or in quotes.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use dft_model::{
     Columns, Event, GpuStream, Instant, InstantRole, Interner, Kind, Map, Metadata, Process, Recording, Sample, Set,
-    Strings, Text, Thread,
+    Text, Thread,
 };
 use rayon::prelude::*;
 use serde_json::Value;
@@ -13,7 +13,7 @@ use super::piece::{Mark, Piece, RawPair};
 use super::scanner::{integer, unescape};
 use super::stream::Facts;
 use crate::inputs::{Tally, fingerprint, recording_of};
-use crate::nesting::Nesting;
+use crate::nesting::{Edge, pair_edges};
 
 /// Until [`finish`](Self::finish), an event's `thread` is its lane: a pid and a tid as the file spells them.
 pub struct Trace {
@@ -74,11 +74,11 @@ impl Trace {
             let Some(thread) = (if is_process_name { named } else { threads[lane] }) else { continue };
             (mark.event.thread, mark.event.start_ns) = (thread, absolute(mark.event.start_ns));
             match mark.phase {
-                b'B' | b'E' => edges.push(mark),
+                b'B' | b'E' => edges.push(Edge { is_entry: mark.phase == b'B', event: mark.event, args: mark.args }),
                 _ => self.add_mark(mark, columns),
             }
         }
-        self.pair(edges, columns, &mut tally);
+        pair_edges(edges, columns, &mut self.out, &mut tally);
         let print = self.fingerprint(&facts);
         let path = self.out.sources[0].path.clone();
         self.out.problems.extend(tally.into_problems(&path));
@@ -178,25 +178,5 @@ impl Trace {
             }
             _ => {}
         }
-    }
-
-    /// Makes events of begin and end records.
-    fn pair(&mut self, mut edges: Vec<Mark>, columns: Columns, tally: &mut Tally) {
-        edges.par_sort_by_key(|mark| (mark.event.thread, mark.event.start_ns));
-        let mut names = Strings::default();
-        let name_ids: Vec<u32> = self.out.kinds.iter().map(|kind| names.intern(&kind.name)).collect();
-        let mut nesting = Nesting::new(columns, edges.len() / 2);
-        for marks in edges.chunk_by(|a, b| a.event.thread == b.event.thread) {
-            for Mark { phase, event, args } in marks {
-                let (name, id) = (&self.out.kinds[event.kind as usize].name, name_ids[event.kind as usize]);
-                if *phase == b'B' {
-                    nesting.enter(id, false, *event, args);
-                } else if !nesting.leave(Some(id).filter(|_| !name.is_empty()), event.start_ns) {
-                    nesting.stray_exit(event.thread, event.start_ns, name.clone());
-                }
-            }
-            nesting.abandon();
-        }
-        nesting.finish(&mut self.out, tally, "begin and end events");
     }
 }

@@ -100,7 +100,7 @@ pub fn read(
         Ok(()) => {}
     }
     let LocationReader { mut data, nesting, io, .. } = reader;
-    nesting.finish(&mut data.recording, &mut data.tally, &format!("location {id}"));
+    nesting.finish(&mut data.recording, &mut data.tally, &format!("location {id}: "));
     io.finish(&mut data.tally, id);
     Ok(data)
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use dft_formats::{chrome::Chrome, darshan::Darshan, otf2::Otf2};
+use dft_formats::{chrome::Chrome, darshan::Darshan, hpctoolkit::HpcToolkit, otf2::Otf2};
 use dft_model::{Format, Severity};
 
 use crate::darshan_writer::LogWriter;
@@ -35,6 +35,10 @@ fn readers_survive_cuts_and_changed_bytes() {
     let anchor = crate::otf2::copy_archive(folder.path());
     for file in files_under(folder.path()).iter().filter(|file| **file != anchor) {
         assault(&Otf2, &anchor, file, 1);
+    }
+    let meta = crate::hpctoolkit::write_database(folder.path());
+    for (name, spare) in [("meta.db", 6), ("profile.db", 4), ("trace.db", 0)] {
+        assault(&HpcToolkit, &meta, &folder.path().join(name), spare);
     }
     let path = folder.path().join("input");
     for compression in 0..3 {

@@ -1,9 +1,13 @@
 mod chrome;
 mod corpus;
+mod csv;
 mod damage;
 mod darshan;
 mod darshan_writer;
+mod hpctoolkit;
+mod nsight;
 mod otf2;
+mod projections;
 
 use std::path::{Path, PathBuf};
 
