@@ -1,0 +1,3 @@
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| dft_fuzz::read(&dft_formats::darshan::Darshan, &["a.darshan"], data));
