@@ -3,7 +3,12 @@
 //! A [`Trace`] names the inputs and reads them on demand into a [`Job`]. Each analysis is a function of a `Job`,
 //! never of a format, and [`tables`] offers them all to SQL.
 
+pub mod calls;
+pub mod comm;
 pub mod compare;
+mod conversion;
+pub mod darshan;
+pub mod export;
 pub mod findings;
 mod grouping;
 mod inputs;

@@ -8,6 +8,7 @@ use dft_pfw_reader::{SideLine, Writer};
 use libdeflater::{CompressionLvl, Compressor};
 use rayon::prelude::*;
 
+use crate::conversion::to_pfw;
 use crate::output::write_whole;
 use crate::{Job, Trace};
 
@@ -21,6 +22,8 @@ pub struct Merged {
     pub events: usize,
     pub processes: usize,
     pub bytes: u64,
+    /// What the inputs have and `.pfw` cannot hold.
+    pub notes: Vec<String>,
 }
 
 /// Ties keep their order, and with it the order of each thread's calls.
@@ -36,6 +39,7 @@ struct Line {
 pub fn merge(trace: &Trace, output: &Path) -> Result<Merged> {
     write_whole(output, trace.inputs(), |file| {
         let job = trace.job_with(Columns::ALL)?;
+        let (job, notes) = to_pfw(&job)?.map_or((job, Vec::new()), |(job, notes)| (job.into(), notes));
         let (writer, mut lines) = rayon::join(|| Writer::new(&job), || event_lines(&job));
         let side_lines = writer.side_lines();
         lines.extend(side_lines.iter().zip(0..).map(|(line, row)| Line { time: line.time_ns, source: SIDE_LINE, row }));
@@ -61,7 +65,7 @@ pub fn merge(trace: &Trace, output: &Path) -> Result<Merged> {
         }
         put(pending)?;
         trace.progress().begin(0);
-        Ok(Merged { events: job.event_count(), processes: job.members().count(), bytes })
+        Ok(Merged { events: job.event_count(), processes: job.members().count(), bytes, notes })
     })
 }
 

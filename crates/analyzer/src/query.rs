@@ -8,6 +8,8 @@ use dft_model::table::{RecordBatch, Row};
 use dft_pfw_reader::{OnePass, Pfw, Scan};
 use dft_sql::{Engine, MemoryTable, Pieces, Statement, Table};
 
+use crate::calls::{CallsTable, Placement};
+use crate::darshan::{RawScan, RawTable};
 use crate::tables::events::{Event, EventColumns};
 use crate::tables::{Computed, TABLES};
 use crate::{Options, Trace};
@@ -42,6 +44,10 @@ impl Session {
         let engine = Engine::new(rayon::current_num_threads(), Arc::clone(trace.progress()))?;
         let events = Arc::new(Events { trace: Arc::clone(&trace), passes: Mutex::default() });
         engine.register(Event::TABLE.name, Arc::clone(&events) as Arc<dyn Table>)?;
+        engine.register(Placement::TABLE.name, Arc::new(CallsTable(Arc::clone(&trace))))?;
+        for raw in RawTable::all() {
+            engine.register(raw.name(), Arc::new(RawScan(raw, Arc::clone(&trace))))?;
+        }
         for computed in TABLES {
             let trace = Arc::clone(&trace);
             if computed.arguments.contains(&0) {

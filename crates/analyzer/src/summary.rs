@@ -3,8 +3,12 @@
 use dft_model::table::{RecordBatch, Row};
 use dft_model::{Layer, Set, Text, table};
 
+use crate::calls::Profile;
+use crate::darshan::{self, Estimate};
 use crate::findings::{Evidence, Finding};
-use crate::io::{Bandwidth, GroupBy, IoTotals, RequestSize, bandwidth_rows, totals_by};
+use crate::io::{
+    Bandwidth, GroupBy, IoTotals, RequestSize, bandwidth_rows, counted_request_sizes, is_all_counted, totals_by,
+};
 use crate::job::Job;
 use crate::training::Epoch;
 use crate::units::ratio;
@@ -111,6 +115,7 @@ pub struct Summary {
     pub top_regions: Vec<CallTotals>,
     /// Without `read_busy_ns`.
     pub epochs: Vec<Epoch>,
+    pub darshan_estimate: Vec<Estimate>,
     pub findings: Vec<Finding>,
 }
 
@@ -140,8 +145,9 @@ impl Summary {
         Self {
             headline,
             layers,
-            operations: calls(job, &evidence, true),
-            request_sizes: evidence.breakdown.request_sizes(),
+            operations: if is_all_counted(job) { counted_calls(job) } else { calls(job, &evidence, true) },
+            request_sizes: counted_request_sizes(job).unwrap_or_else(|| evidence.breakdown.request_sizes()),
+            darshan_estimate: darshan::estimate(job),
             top_files: top_files(job, files),
             top_regions: calls(job, &evidence, false),
             findings: evidence.findings(),
@@ -157,6 +163,7 @@ impl Summary {
             ("request_sizes", Row::batch(&self.request_sizes)),
             ("top_files", Row::batch(&self.top_files)),
             ("top_regions", Row::batch(&self.top_regions)),
+            ("darshan_estimate", Row::batch(&self.darshan_estimate)),
             ("findings", Row::batch(&self.findings)),
         ]
     }
@@ -207,6 +214,19 @@ fn calls(job: &Job, evidence: &Evidence, io: bool) -> Vec<CallTotals> {
     rows.sort_by(|a, b| (b.total_ns, &a.cat, &a.name).cmp(&(a.total_ns, &b.cat, &b.name)));
     rows.truncate(if io { usize::MAX } else { TOP });
     rows
+}
+
+/// Counters cover all calls, and the traced ones perhaps only some.
+fn counted_calls(job: &Job) -> Vec<CallTotals> {
+    let rows = Profile::of(job, false).flat().into_iter().map(|row| CallTotals {
+        cat: row.cat,
+        name: row.name,
+        calls: row.calls,
+        failed: 0,
+        total_ns: row.inclusive_ns,
+        mean_ns: ratio(row.inclusive_ns, row.calls).map(|mean| mean.round() as i64),
+    });
+    rows.collect()
 }
 
 fn top_files(job: &Job, files: Vec<(Option<u32>, IoTotals)>) -> Vec<TopFile> {

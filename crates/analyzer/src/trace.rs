@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use dft_model::{Columns, Error, Problem, Progress, Recording, Request, Result};
+use dft_formats::darshan::Darshan;
+use dft_model::{Columns, Error, Format, Map, Problem, Progress, Recording, Request, Result};
 
 use crate::Inputs;
 use crate::job::{Job, Options, RunChoice, runs_of};
@@ -86,6 +87,17 @@ impl Trace {
             return Ok(vec![visit(None, &Job::new(recording, &self.options)?)?]);
         }
         let options = |run: &str| Options { run: RunChoice::Named(run.into()), ..self.options.clone() };
+        if recording.darshan.logs.len() == recording.sources.len() {
+            // A site's folder holds thousands of jobs. Reading each one's logs again costs less than copying them all.
+            let mut logs: Map<&str, std::collections::BTreeSet<&PathBuf>> = Map::default();
+            for process in &recording.processes {
+                let run = process.run.as_deref().unwrap_or_default();
+                logs.entry(run).or_default().insert(&recording.sources[process.source as usize].path);
+            }
+            let request = Request { columns: Columns::ANALYSIS, progress: Arc::clone(&self.progress) };
+            let read = |run: &str| Darshan.read(&logs[run].iter().copied().cloned().collect::<Vec<_>>(), &request);
+            return runs.iter().map(|run| visit(Some(run), &Job::new(read(run)?, &self.options)?)).collect();
+        }
         runs.iter().map(|run| visit(Some(run), &Job::new(recording.clone(), &options(run))?)).collect()
     }
 

@@ -143,6 +143,12 @@ pub enum Command {
     /// What held the job up, with evidence and advice
     #[command(after_help = "Example:\n  dft-analyze findings traces/ --format json")]
     Findings(Source),
+    /// Time by region: flat, by process, as a call tree, or by GPU
+    Profile(crate::calls::ProfileArgs),
+    /// Messages between ranks: the matrix, sizes, and over time
+    Comm(crate::calls::CommArgs),
+    /// Write the job for Perfetto, or as a flame graph
+    Export(crate::calls::ExportArgs),
     /// What changed between two runs, largest first
     #[command(
         after_help = "Examples:\n  dft-analyze diff before/ after/\n  dft-analyze diff before/ after/ --fail-on 'wall>10%' --fail-on 'bytes_read>1GiB'"

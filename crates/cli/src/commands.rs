@@ -11,7 +11,7 @@ use dft_analyzer::{Answer, Session, Trace, io, tables, units};
 use crate::args::{Cli, Command, Selection, Source, Top};
 use crate::console::{Console, say};
 use crate::print::{self, Format};
-use crate::{Failure, shell, views};
+use crate::{Failure, calls, shell, views};
 
 /// A timeline for people has a line for each bin, and should fit a screen.
 const DRAWN_BINS: usize = 40;
@@ -53,6 +53,9 @@ pub fn run(cli: Cli) -> Result<u8, Failure> {
         }
         Command::Reuse(source) => console.show(&table(&console, &source, "reuse", &[])?, None, views::reuse),
         Command::Findings(source) => console.show(&table(&console, &source, "findings", &[])?, None, views::findings),
+        Command::Profile(args) => calls::profile(&console, &args),
+        Command::Comm(args) => calls::comm(&console, &args),
+        Command::Export(args) => calls::export_job(&console, &args),
         Command::Diff { base, new, fail_on, top, selection } => diff(&console, [base, new], &fail_on, &top, &selection),
         Command::Compare { runs, selection } => compare(&console, runs, &selection),
         Command::Tables => console.print(|out| Ok(out.write_all(tables::reference().as_bytes())?)),
@@ -89,6 +92,7 @@ fn merge(console: &Console, source: &Source, output: &Path) -> Result<(), Failur
     let trace = console.open(source)?;
     console.cancel_on_termination()?;
     let merged = console.work(&trace, || dft_analyzer::merge(&trace, output))?;
+    merged.notes.iter().for_each(|note| say("note", note));
     let (events, processes) =
         (units::counted(merged.events as i64, "event"), units::counted(merged.processes as i64, "process"));
     say(

@@ -1,6 +1,7 @@
 //! The `dft-analyze` command: arguments, progress and printing. What it shows is computed in `dft-analyzer`.
 
 mod args;
+mod calls;
 mod commands;
 mod console;
 pub mod print;

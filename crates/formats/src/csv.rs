@@ -30,6 +30,8 @@ fn dialect(delimiter: u8) -> ReaderBuilder {
 
 /// The delimiter under which the header has the columns of either table; spreadsheets differ in theirs.
 fn layout(head: &[u8]) -> Option<(u8, Layout, usize)> {
+    // Every file of a folder comes by here, and making a parser is slow.
+    ["Start (ns)", "Event Type"].iter().find(|column| memchr::memmem::find(head, column.as_bytes()).is_some())?;
     [b',', b';', b'\t'].into_iter().find_map(|delimiter| {
         let mut reader = dialect(delimiter).from_reader(head);
         let header = reader.byte_headers().ok()?;

@@ -2,6 +2,7 @@
 
 use dft_model::{Result, table};
 
+use crate::darshan::estimate;
 use crate::io::{GroupBy, bandwidth_rows, job_totals};
 use crate::units::ratio;
 use crate::{Job, Trace};
@@ -25,6 +26,8 @@ table! {
         read_bandwidth: Option<f64>,
         /// Bytes written a second of busy time.
         write_bandwidth: Option<f64>,
+        /// Darshan's own estimate for POSIX, in MiB/s.
+        agg_perf_by_slowest: Option<f64>,
         /// The baseline's wall time over this run's. With work that grows with the ranks, this is the efficiency.
         speedup: Option<f64>,
         /// Speedup over the growth in ranks: the efficiency if all runs do the same work.
@@ -47,6 +50,10 @@ pub fn runs(name: &str, trace: &Trace) -> Result<Vec<Run>> {
             bytes_written: io.write.bytes.get(),
             read_bandwidth: bandwidth.as_ref().and_then(|row| row.read_bandwidth),
             write_bandwidth: bandwidth.as_ref().and_then(|row| row.write_bandwidth),
+            agg_perf_by_slowest: estimate(job)
+                .iter()
+                .find(|row| &*row.module == "POSIX")
+                .map(|row| row.agg_perf_by_slowest),
             speedup: None,
             efficiency: None,
             io_efficiency: None,

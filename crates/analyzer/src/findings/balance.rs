@@ -8,7 +8,7 @@ use super::{Evidence, Finding, median, share};
 use crate::units::{bytes, counted, duration, percent};
 
 /// The rank that moves nine tenths of the bytes, with its bytes and the summed time of its calls.
-fn sole_io_rank(evidence: &Evidence) -> Option<(i64, i64, i64)> {
+pub(super) fn sole_io_rank(evidence: &Evidence) -> Option<(i64, i64, i64)> {
     let (rank, totals) = evidence.io_by_rank.iter().max_by_key(|(_, totals)| totals.data().bytes.or_zero())?;
     let moved = totals.data().bytes.or_zero();
     let alone = evidence.job.ranks().len() > 1 && share(moved, evidence.io.data().bytes.or_zero()) >= 0.9;

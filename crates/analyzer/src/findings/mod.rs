@@ -4,6 +4,7 @@
 //! job are reported, so a job that does odd but cheap things is a healthy one.
 
 mod balance;
+mod counters;
 mod requests;
 mod training;
 
@@ -49,6 +50,14 @@ const RULES: &[(Rule, f64)] = &[
     (requests::random_access, 0.05),
     (balance::single_rank_io, 0.05),
     (balance::stragglers, 0.05),
+    (counters::small_requests, 0.05),
+    (counters::misaligned_requests, 0.05),
+    (counters::rereads, 0.05),
+    (counters::bulk_stdio, 0.05),
+    (counters::independent_mpiio, 0.05),
+    (counters::shared_without_mpiio, 0.05),
+    (counters::uneven_shared_files, 0.05),
+    (counters::uneven_ranks, 0.05),
 ];
 
 /// What the rules look at.
@@ -88,6 +97,9 @@ impl<'a> Evidence<'a> {
         };
         let mut findings: Vec<Finding> = RULES.iter().filter_map(costly).collect();
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.cost_ns));
+        // Calls and counters can show the same thing.
+        let mut seen = dft_model::Set::new();
+        findings.retain(|finding| seen.insert(finding.rule));
         findings
     }
 

@@ -8,6 +8,8 @@ use crate::units::{bytes, count, duration, percent};
 
 /// Fewer calls than this are not a pattern.
 const MANY_CALLS: i64 = 200;
+pub(super) const SMALL_REQUESTS_ADVICE: &str =
+    "Move a megabyte or more at a time: use larger buffers or chunks, or pack small files together.";
 const SMALL_BYTES: i64 = 64 << 10;
 
 /// The totals of the job's calls of these operations.
@@ -50,7 +52,7 @@ pub(super) fn small_requests(evidence: &Evidence) -> Option<Finding> {
             bytes(small.bytes.or_zero() / calls),
             duration(small.ns.or_zero())
         ),
-        advice: "Move a megabyte or more at a time: use larger buffers or chunks, or pack small files together.".into(),
+        advice: SMALL_REQUESTS_ADVICE.into(),
         sql: format!(
             "select count(*) as calls, avg(bytes) as mean_bytes, sum(dur_ns) as total_ns from events \
              where layer in ('posix', 'stdio') and op = '{op}' and bytes between 1 and {}",

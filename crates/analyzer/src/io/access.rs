@@ -116,6 +116,8 @@ pub struct AccessStats {
     pub reread: i64,
     /// Bytes that some process on the same host had read before.
     pub reread_on_host: i64,
+    /// The figures are from counters, which do not tell what was read again.
+    pub untraced: bool,
 }
 
 impl AccessStats {
@@ -124,6 +126,7 @@ impl AccessStats {
         self.jumps += other.jumps;
         self.backward += other.backward;
         self.extent += other.extent;
+        self.untraced |= other.untraced;
         self.reread += other.reread;
         self.reread_on_host += other.reread_on_host;
     }
@@ -179,7 +182,8 @@ pub(super) fn map_extents<R: Send>(job: &Job, work: impl Fn(Vec<Extent>, AccessS
 /// For each file.
 pub fn access_stats(job: &Job) -> Vec<AccessStats> {
     let (_, hosts) = job.group_threads(|thread| job.process(thread).host.clone());
-    map_extents(job, |mut extents, stats| {
+    let of_files = map_extents(job, |mut extents, stats| {
+        let traced_bytes = extents.iter().map(|extent| extent.bytes).fold(0, i64::saturating_add);
         let reread = |reads: &[Extent]| {
             if reads.len() < 2 {
                 return 0;
@@ -190,6 +194,9 @@ pub fn access_stats(job: &Job) -> Vec<AccessStats> {
         extents.retain(|extent| !extent.write && extent.offset.is_some());
         extents.sort_by_key(|read| hosts[read.thread as usize]);
         let of_hosts = extents.chunk_by(|a, b| hosts[a.thread as usize] == hosts[b.thread as usize]);
-        AccessStats { reread: reread(&extents), reread_on_host: of_hosts.map(reread).sum(), ..stats }
-    })
+        (AccessStats { reread: reread(&extents), reread_on_host: of_hosts.map(reread).sum(), ..stats }, traced_bytes)
+    });
+    let (mut stats, traced_bytes): (Vec<_>, Vec<_>) = of_files.into_iter().unzip();
+    super::counted::complete_from_counters(job, &mut stats, &traced_bytes);
+    stats
 }

@@ -137,9 +137,13 @@ pub fn files(job: &Job, by: FilesBy) -> Vec<FileGroup> {
         FileGroup {
             path: path.map(Into::into),
             files: path.map(|_| files),
-            size_bytes: placed(access.extent),
+            size_bytes: Some(access.extent).filter(|&extent| extent > 0),
             bytes_read: io.read.bytes.get(),
-            bytes_reread: placed(access.reread).or(io.read.bytes.get().filter(|&bytes| bytes == 0)),
+            bytes_reread: placed(access.reread).filter(|_| !access.untraced).or(io
+                .read
+                .bytes
+                .get()
+                .filter(|&bytes| bytes == 0)),
             bytes_written: io.write.bytes.get(),
             reads: io.read.calls.get(),
             writes: io.write.calls.get(),

@@ -3,7 +3,7 @@
 use dft_model::{Error, Op, Result, known, table};
 use rayon::prelude::*;
 
-use super::{job_ops, job_totals};
+use super::{Heatmaps, job_ops, job_totals};
 use crate::Answer;
 use crate::intervals::{Bins, Interval};
 use crate::job::Job;
@@ -74,6 +74,7 @@ pub fn choose_bins(job: &Job, width_ns: Option<i64>, count: usize) -> Result<Bin
 pub fn timeline(job: &Job, bins: Bins) -> Result<Answer> {
     let ops = job_ops(job);
     let totals = job_totals(job);
+    let heatmaps = Heatmaps::of(job);
     let empty = || vec![Activity::default(); bins.count];
     let share = job.events.len().div_ceil(rayon::current_num_threads()).max(1);
     let parts = job.events.par_chunks(share).map(|chunks| {
@@ -81,6 +82,9 @@ pub fn timeline(job: &Job, bins: Bins) -> Result<Answer> {
         for chunk in chunks {
             for (row, &kind) in chunk.kind.iter().enumerate() {
                 let Some(class) = ops[kind as usize].map(class) else { continue };
+                if heatmaps.replaces(chunk.thread[row], kind) {
+                    continue;
+                }
                 let mut starts_here = 1;
                 bins.spread(job.aligned(chunk, row), known(chunk.bytes[row]).unwrap_or(0), |bin, bytes, overlap| {
                     let bin = &mut activity[bin];
@@ -102,7 +106,19 @@ pub fn timeline(job: &Job, bins: Bins) -> Result<Answer> {
     });
     let mut notes = Vec::new();
     notes.extend(add_aggregates(job, bins, &mut activity));
-    if activity.iter().all(|bin| bin.calls == [0; 3]) {
+    let widest = heatmaps.for_each_bin(|_, interval, op, bytes| {
+        bins.spread(interval, bytes, |bin, bytes, _| activity[bin].bytes[class(op)] += bytes);
+    });
+    notes.extend(widest.map(|width| {
+        format!(
+            "bytes are from Darshan's heatmap, spread evenly over its bins of up to {}; it counts no calls",
+            units::duration(width)
+        )
+    }));
+    let shown: i64 = activity.iter().map(|bin| bin.bytes[0] + bin.bytes[1]).sum();
+    let untimed = Some(totals.data().bytes.or_zero() - shown).filter(|&bytes| bytes > 0 && !job.counters.is_empty());
+    notes.extend(untimed.map(|bytes| format!("{} are known only as totals, and are in no bin", units::bytes(bytes))));
+    if heatmaps.is_empty() && activity.iter().all(|bin| bin.calls == [0; 3]) {
         let cause = if totals.is_empty() { "has no I/O calls" } else { "has only totals for the whole run" };
         return Err(Error::Missing(format!("a timeline needs I/O calls with their times, and this trace {cause}")));
     }
@@ -111,6 +127,9 @@ pub fn timeline(job: &Job, bins: Bins) -> Result<Answer> {
         let (bytes_read, bytes_written) =
             (totals.read.bytes.get().and(Some(bin.bytes[0])), totals.write.bytes.get().and(Some(bin.bytes[1])));
         let rate = |amount| per_second(amount, Some(bins.width));
+        // Darshan traces no calls but reads and writes.
+        let calls = heatmaps.is_empty().then_some(bin.calls);
+        let meta_calls = calls.filter(|_| job.counters.is_empty()).map(|calls| calls[2]);
         TimeBin {
             start_ns: bins.start_of(index),
             elapsed_ns: bins.start_of(index) - bins.start,
@@ -119,12 +138,12 @@ pub fn timeline(job: &Job, bins: Bins) -> Result<Answer> {
             bytes_written,
             read_bandwidth: rate(bytes_read),
             write_bandwidth: rate(bytes_written),
-            reads: Some(bin.calls[0]),
-            writes: Some(bin.calls[1]),
-            meta_calls: Some(bin.calls[2]),
-            ops_per_s: rate(Some(bin.calls[0] + bin.calls[1])),
-            meta_per_s: rate(Some(bin.calls[2])),
-            concurrency: Some(bin.busy_ns as f64 / bins.width as f64),
+            reads: calls.map(|calls| calls[0]),
+            writes: calls.map(|calls| calls[1]),
+            meta_calls,
+            ops_per_s: rate(calls.map(|calls| calls[0] + calls[1])),
+            meta_per_s: rate(meta_calls),
+            concurrency: calls.map(|_| bin.busy_ns as f64 / bins.width as f64),
         }
     };
     Ok(Answer::of(&activity.into_iter().enumerate().map(row).collect::<Vec<_>>()).with_notes(notes))

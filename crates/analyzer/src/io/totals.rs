@@ -153,9 +153,14 @@ impl IoCalls<'_> {
     /// Whether these are job bytes: not in a layer stacked on another, and not on a stream such as `<STDOUT>`.
     #[inline]
     pub fn counts_for_job(&self, job: &Job) -> bool {
-        let is_stream = |file| matches!(job.files.get(file), "<STDIN>" | "<STDOUT>" | "<STDERR>");
-        self.layer.counts_for_job() && (self.event.is_some() || !self.file.is_some_and(is_stream))
+        is_job_io(job, self.layer, self.file.filter(|_| self.event.is_none()))
     }
+}
+
+#[inline]
+pub(super) fn is_job_io(job: &Job, layer: Layer, file: Option<u32>) -> bool {
+    layer.counts_for_job()
+        && !file.is_some_and(|file| matches!(job.files.get(file), "<STDIN>" | "<STDOUT>" | "<STDERR>"))
 }
 
 /// For each kind, its operation if it is I/O that counts for the job.

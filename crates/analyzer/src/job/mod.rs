@@ -96,6 +96,11 @@ impl Job {
         self.processes.iter().enumerate().filter(|&(index, process)| self.selected[index] && !process.shared)
     }
 
+    /// Whether the chosen run and the filters include a thread.
+    pub fn is_selected(&self, thread: u32) -> bool {
+        self.selected[self.process_of(thread)]
+    }
+
     pub fn process(&self, thread: u32) -> &Process {
         &self.processes[self.process_of(thread)]
     }

@@ -8,9 +8,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use dft_model::table::{DataType, Row, TableDoc};
-use dft_model::{Error, Problem, Result};
+use dft_model::{DarshanLog, DarshanModule, DarshanMount, Error, Problem, Result};
 
+use crate::calls::{self, ProfileView};
+use crate::comm;
 use crate::compare::{self, Change, Run};
+use crate::darshan::{self, RawTable};
 use crate::findings::{self, Finding};
 use crate::io::{self, Bandwidth, CachePoint, FileGroup, FileIo, TimeBin};
 use crate::summary::{Headline, Summary};
@@ -95,6 +98,32 @@ pub static TABLES: &[Computed] = &[
         plain(trace, |job| io::files(job, by))
     }),
     Computed::new::<CachePoint>(0..=0, |trace, _| io::reuse(&*trace.job()?)),
+    Computed::new::<calls::ProfileRow>(0..=1, |trace, arguments| {
+        calls::profile(&*trace.job()?, choice(arguments, 0)?.unwrap_or(ProfileView::Flat))
+    }),
+    Computed::new::<calls::ProcessProfileRow>(0..=0, |trace, _| calls::profile(&*trace.job()?, ProfileView::Process)),
+    Computed::new::<calls::TreeRow>(0..=0, |trace, _| calls::profile(&*trace.job()?, ProfileView::Tree)),
+    Computed::new::<calls::GpuTime>(0..=0, |trace, _| calls::profile(&*trace.job()?, ProfileView::Gpu)),
+    Computed::new::<comm::MessageRow>(0..=0, |trace, _| plain(trace, comm::messages)),
+    Computed::new::<comm::CollectiveRow>(0..=0, |trace, _| plain(trace, comm::collectives)),
+    Computed::new::<comm::PairRow>(0..=0, |trace, _| plain(trace, comm::matrix)),
+    Computed::new::<comm::RankRow>(0..=0, |trace, _| plain(trace, comm::by_rank)),
+    Computed::new::<comm::SizeRow>(0..=0, |trace, _| plain(trace, comm::by_size)),
+    Computed::new::<comm::TimeRow>(0..=1, |trace, arguments| {
+        let width = arguments.first().map(|text| units::parse_duration(text)).transpose()?;
+        Ok(Answer::of(&comm::over_time(&*trace.job()?, width)?))
+    }),
+    Computed::new::<comm::CollectiveTotal>(0..=0, |trace, _| plain(trace, comm::collective_totals)),
+    Computed::new::<darshan::Estimate>(0..=0, |trace, _| plain(trace, darshan::estimate)),
+    Computed::new::<DarshanLog>(0..=0, |trace, _| {
+        plain(trace, |job| darshan::of_run(job, &job.darshan.logs, |log| &log.source))
+    }),
+    Computed::new::<DarshanModule>(0..=0, |trace, _| {
+        plain(trace, |job| darshan::of_run(job, &job.darshan.modules, |module| &module.source))
+    }),
+    Computed::new::<DarshanMount>(0..=0, |trace, _| {
+        plain(trace, |job| darshan::of_run(job, &job.darshan.mounts, |mount| &mount.source))
+    }),
     Computed::new::<Change>(2..=2, |trace, paths| {
         let traces = other_traces(trace, paths)?;
         Ok(Answer::of(&compare::diff(&*traces[0].1.job()?, &*traces[1].1.job()?)))
@@ -110,12 +139,16 @@ pub static TABLES: &[Computed] = &[
 
 /// Computes the table of this name.
 pub fn answer(trace: &Trace, table: &str, arguments: &[String]) -> Result<Answer> {
+    if let Some(raw) = RawTable::all().find(|raw| raw.name() == table) {
+        return Ok(Answer { rows: raw.rows(trace)?, notes: Vec::new() });
+    }
     let computed = TABLES.iter().find(|computed| computed.doc.name == table);
     computed.ok_or_else(|| Error::Usage(format!("there is no table named {table}")))?.answer(trace, arguments)
 }
 
 pub fn docs() -> impl Iterator<Item = &'static TableDoc> {
-    [events::Event::TABLE].into_iter().chain(TABLES.iter().map(|computed| computed.doc))
+    let computed = TABLES.iter().map(|computed| computed.doc);
+    [events::Event::TABLE, calls::Placement::TABLE].into_iter().chain(computed).chain([darshan::RecordOwner::TABLE])
 }
 
 pub fn type_name(data_type: &DataType) -> String {

@@ -21,8 +21,16 @@ pub fn summary(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     let mut operations = calls("name=operations").to_vec();
     operations.retain(|&column| column != "failed" || summary.operations.iter().any(|row| row.failed > 0));
     let regions: Vec<&str> = calls("name=top regions").into_iter().filter(|&column| column != "failed").collect();
+    let mut estimate = vec![
+        "module=Darshan's estimate",
+        "total_bytes=bytes",
+        "agg_time_by_slowest=slowest rank, s",
+        "agg_perf_by_slowest=MiB/s",
+    ];
+    estimate.extend(summary.darshan_estimate.iter().any(|row| row.partial).then_some("partial=lower bound"));
     let grids = [
         readable_grid(&Row::batch(&summary.layers), &layers),
+        readable_grid(&Row::batch(&summary.darshan_estimate), &estimate),
         top(&summary.operations, SHOWN + 2, &operations),
         sizes(&summary.request_sizes),
         top(&summary.top_files, SHOWN, &files),

@@ -14,7 +14,7 @@ pub fn assemble(logs: &mut [Log]) {
     let mut labels = Set::new();
     for job in &jobs {
         let id = logs[job[0]].job.id;
-        let name = |repeat| if repeat == 1 { format!("job {id}") } else { format!("job {id} ({repeat})") };
+        let name = |repeat| if repeat == 1 { id.to_string() } else { format!("{id}-{repeat}") };
         let label = (1..).map(name).find(|label| labels.insert(label.clone()));
         let run = label.filter(|_| jobs.len() > 1).map(Text::from);
         for &index in job {

@@ -205,7 +205,7 @@ impl LogReader<'_> {
     }
 
     pub fn file(&mut self, id: u64) -> u32 {
-        match self.names.get(&id) {
+        match self.names.get(&id).filter(|name| !name.is_empty()) {
             Some(name) => self.out.files.intern(name),
             None => self.out.files.intern(&format!("record:{id}")),
         }

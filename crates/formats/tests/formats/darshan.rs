@@ -144,15 +144,15 @@ fn doubts_are_named_and_do_not_stop_the_rest() {
 fn logs_are_grouped_into_jobs() {
     let job = |name: &str| Some(name.to_string());
     assert_eq!(runs_of(&[(5, 100, 0, 1), (5, 101, 50, 51)]), [None, None], "one scheduler's job");
-    assert_eq!(runs_of(&[(5, 100, 0, 9), (6, 101, 1, 2)]), [job("job 5"), job("job 6")], "two at once");
+    assert_eq!(runs_of(&[(5, 100, 0, 9), (6, 101, 1, 2)]), [job("5"), job("6")], "two at once");
     assert_eq!(
         runs_of(&[(100, 100, 0, 5), (101, 101, 4, 9), (102, 102, 8, 12)]),
         [None, None, None],
         "overlapping pids"
     );
     assert_eq!(runs_of(&[(100, 100, 0, 5), (100, 101, 7, 9)]), [None, None], "a fork that outlives its parent");
-    assert_eq!(runs_of(&[(100, 100, 0, 5), (101, 101, 5, 9)]), [job("job 100"), job("job 101")], "one after the other");
-    assert_eq!(runs_of(&[(7, 7, 0, 5), (7, 7, 60, 65)]), [job("job 7"), job("job 7 (2)")], "a pid used again");
+    assert_eq!(runs_of(&[(100, 100, 0, 5), (101, 101, 5, 9)]), [job("100"), job("101")], "one after the other");
+    assert_eq!(runs_of(&[(7, 7, 0, 5), (7, 7, 60, 65)]), [job("7"), job("7-2")], "a pid used again");
 }
 
 #[test]

@@ -1,0 +1,11 @@
+//! Events in their call stacks, and where the time went.
+
+mod gpu;
+mod profile;
+mod stacks;
+mod table;
+
+pub use gpu::{GpuRole, GpuTime, gpu_role, gpu_time};
+pub use profile::{ProcessProfileRow, Profile, ProfileRow, ProfileView, TreeRow, profile};
+pub use stacks::{Call, Stacks};
+pub use table::{CallsTable, Placement};

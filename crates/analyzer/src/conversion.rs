@@ -1,0 +1,99 @@
+//! Prepares a job from other formats to be written as `.pfw`.
+
+use std::fmt::Write;
+
+use dft_model::{CHUNK_ROWS, Columns, Error, Event, EventChunk, Result, Set, known};
+
+use crate::calls::{Call, Stacks};
+use crate::{Job, units};
+
+/// The job as `.pfw` can hold it, and what it cannot. `None` if the job is all from `.pfw`.
+pub(crate) fn to_pfw(job: &Job) -> Result<Option<(Job, Vec<String>)>> {
+    let is_foreign = |thread: u32| job.sources[job.process(thread).source as usize].format != "pfw";
+    if !(0..job.threads.len() as u32).any(is_foreign) {
+        return Ok(None);
+    }
+    if job.event_count() == 0 {
+        return Err(Error::Missing(
+            ".pfw holds timed calls, and the inputs have none; Darshan traces them only with DXT".into(),
+        ));
+    }
+    let rewritten =
+        Stacks::new(job).map(|thread, calls| if is_foreign(thread) { rewrite(job, thread, calls) } else { Vec::new() });
+    let mut converted = job.clone();
+    converted.retain_events(|_, chunk| chunk.thread.iter().map(|&thread| !is_foreign(thread)).collect());
+    let recording = converted.recording_mut();
+    recording.events.extend(rewritten.into_iter().flatten());
+    recording.samples.retain(|sample| sample.value.is_finite());
+
+    // In `.pfw` only the pid tells the processes of a host apart.
+    let mut taken: Set<i64> = recording.processes.iter().filter_map(|process| process.pid).collect();
+    let mut spare = 1i64 << 22..;
+    for process in recording.processes.iter_mut().filter(|process| process.pid.is_none() && !process.shared) {
+        let rank = process.rank.as_ref().map(|&(rank, _)| rank);
+        process.pid = rank.into_iter().chain(&mut spare).find(|&pid| taken.insert(pid));
+    }
+    let real = job.members().next().map_or(0, |(index, _)| index as u32);
+    for thread in recording.threads.iter_mut().filter(|thread| job.processes[thread.process as usize].shared) {
+        thread.process = real;
+    }
+    Ok(Some((converted, losses(job))))
+}
+
+/// One thread's events, with bytes and offsets among their arguments, where `.pfw` has them.
+fn rewrite(job: &Job, thread: u32, calls: &[Call]) -> Vec<EventChunk> {
+    // Of two events over one interval, `.pfw` has the inner one first.
+    let ordered: Vec<&Call> =
+        calls.chunk_by(|a, b| (a.start, a.dur) == (b.start, b.dur)).flat_map(|same| same.iter().rev()).collect();
+    let chunk = |calls: &[&Call]| {
+        let mut out = EventChunk::with_capacity(calls.len(), Columns::ALL);
+        for call in calls {
+            let (chunk, row) = (&job.events[call.chunk as usize], call.row as usize);
+            let event = Event {
+                thread,
+                kind: call.kind,
+                start_ns: call.start,
+                dur_ns: call.dur,
+                file: chunk.file_at(row),
+                ..Event::default()
+            };
+            out.push(event, Columns::ALL);
+            out.args.push_with(|text| {
+                let args = chunk.args.get(row);
+                text.push_str(&args[..args.len() - 1]);
+                for (key, value) in [("bytes", chunk.bytes[row]), ("offset", chunk.offset[row])] {
+                    let comma = if text.ends_with('{') { "" } else { "," };
+                    known(value).into_iter().for_each(|value| _ = write!(text, r#"{comma}"{key}":{value}"#));
+                }
+                text.push('}');
+            });
+        }
+        out
+    };
+    ordered.chunks(CHUNK_ROWS).map(chunk).collect()
+}
+
+fn losses(job: &Job) -> Vec<String> {
+    let kinds = [
+        (job.messages.len(), "message"),
+        (job.collectives.len(), "collective operation"),
+        (job.instants.len(), "instant record"),
+        (job.counters.len(), "Darshan counter record"),
+        (job.heatmaps.len(), "heatmap"),
+    ];
+    let lost: Vec<String> =
+        kinds.iter().filter(|kind| kind.0 > 0).map(|&(count, noun)| units::counted(count as i64, noun)).collect();
+    let notes = [
+        (!lost.is_empty(), format!(".pfw cannot hold {}, which are left out", lost.join(", "))),
+        (!job.counters.is_empty(), "totals of the merged trace cover only the reads and writes that DXT traced".into()),
+        (
+            !job.gpu_streams.is_empty(),
+            ".pfw cannot hold which threads are GPU streams; they become plain threads".into(),
+        ),
+        (
+            job.members().any(|(_, process)| process.pid.is_none()),
+            "processes without a pid get their rank as one".into(),
+        ),
+    ];
+    notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect()
+}
