@@ -56,9 +56,9 @@ class Loader:
         self.number = number
         self.passes = 0
         self.has_trained = False
-        self.dataset_id = id(loader.dataset)
         self.is_alive = weakref.ref(loader)
-        sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
+        self.dataset_id = id(getattr(loader, "dataset", None))
+        sampler = getattr(getattr(loader, "batch_sampler", None), "sampler", getattr(loader, "sampler", None))
         is_shuffled = "Random" in type(sampler).__name__ or getattr(sampler, "shuffle", None) is True
         try:
             size = len(loader.dataset) if "Infinite" not in type(sampler).__name__ else 0
@@ -216,6 +216,9 @@ def begin_pass(original: Callable[[Any], Any], loader: Any) -> Any:
     current = job.begin(loader)
     iterator = original(loader)
     current.ready = time_ns()
+    if not isinstance(iterator, sys.modules["torch.utils.data.dataloader"]._BaseDataLoaderIter):
+        job.open.remove(current)
+        return iterator
     if iterator not in _passes:
         weakref.finalize(iterator, end_latest_pass, id(iterator)).atexit = False
     _passes[iterator] = current
@@ -323,6 +326,8 @@ def install() -> None:
         "torch.serialization": mark_checkpoints,
         "torch.optim.optimizer": watch_optimizers,
     }
+    # There is no such file for `inspect` to look for.
+    globals().pop("__file__", None)
     sys.meta_path.insert(0, Finder(patches))
     atexit.register(job.end_all)
     os.register_at_fork(after_in_child=job.open.clear)

@@ -239,6 +239,10 @@ impl Finished {
             let outcome = self.outcome();
             descriptors::lookup(at.0).inspect(|file| self.kind.record(&outcome, file, args));
         } else if !is_plainly_untraced(recorder, name) {
+            // Python resolves its modules' paths one folder at a time, tens of thousands of times for PyTorch.
+            if self.kind.name == "lstat" && recorder.config.scope.leads_to_interpreter(name) {
+                return;
+            }
             let (outcome, mut path) = (self.outcome(), Text::new());
             if at.locate(&mut path).is_some() && recorder.config.scope.includes(&path) {
                 self.kind.record(&outcome, &File::Named(&path), args);

@@ -68,8 +68,9 @@ impl Config {
     }
 }
 
-pub fn is_enabled() -> bool {
-    flag(b"DFTRACER_ENABLE") == Some(true)
+/// `record` sets only a run id, since `DFTRACER_ENABLE` would also wake a DFTracer that the program contains.
+fn is_enabled() -> bool {
+    flag(b"DFTRACER_ENABLE").unwrap_or_else(|| variable(b"DFTRACER_RUN_ID").is_some())
 }
 
 /// Looks a variable up without `getenv`, which shells replace with one of their own.

@@ -40,10 +40,15 @@ impl Environment {
         unsafe { environ }
     }
 
+    /// Whether the C library has set the environment up, which it has not when a sanitizer starts.
+    pub fn exists(self) -> bool {
+        !self.0.is_null()
+    }
+
     fn entries(self) -> impl Iterator<Item = CText> {
         (0..).map_while(move |at| {
             // SAFETY: the array is read only up to the null pointer that ends it.
-            (!self.0.is_null()).then(|| unsafe { *self.0.add(at) }).filter(|it| it.get().is_some())
+            self.exists().then(|| unsafe { *self.0.add(at) }).filter(|it| it.get().is_some())
         })
     }
 

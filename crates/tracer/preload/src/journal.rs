@@ -161,8 +161,12 @@ impl Journal {
         result.map_err(|error| self.failure.compare_exchange(0, error.0, Relaxed, Relaxed)).ok()
     }
 
-    /// Writes the record that says why the journal failed, into space that the tail already has.
+    /// Writes the record that says why the journal failed, into space that the tail already has, and into the trace
+    /// file if that has room for so little.
     pub fn note_failure(&self, tid: c_int, note: impl Fn(&mut Line)) {
+        if let Some(mut lane) = self.private_lane(NOTE_BYTES) {
+            let _ = lane.try_append(0, &note).map(|()| lane.copy_to(&self.output));
+        }
         self.seal_each(tid, &mut |lane| {
             let _ = lane.try_append(0, &note);
         });

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
 
 use crate::config::{self, Config};
-use crate::environment::HANDOVER;
+use crate::environment::{Environment, HANDOVER};
 use crate::journal::{self, Journal};
 use crate::output::{self, Output};
 use crate::recorder::{self, Recorder};
@@ -83,6 +83,9 @@ fn exclusively(own: &Own, change: impl FnOnce(u8)) {
 
 #[cold]
 fn begin(own: &Own) -> Option<&'static Recorder> {
+    if !HAS_READ_CONFIG.load(Relaxed) && !Environment::current().exists() {
+        return None;
+    }
     exclusively(own, |stage| {
         if stage != FRESH {
             return;
@@ -91,6 +94,8 @@ fn begin(own: &Own) -> Option<&'static Recorder> {
             parent.journal.abandon();
             store(&LATEST, None);
             descriptors::share_all();
+            // `daemon` and `forkpty` replace these inside the C library.
+            descriptors::forget_range(0, 2);
         }
         if !HAS_READ_CONFIG.swap(true, Relaxed) {
             store(&CONFIG, Config::at_load());

@@ -51,6 +51,12 @@ impl Scope {
         (self.everything || by_default() || self.included.cover(path)) && !self.excluded.cover(path)
     }
 
+    /// Whether `path` is a folder on the way to the interpreter's own, and traced only by default.
+    pub fn leads_to_interpreter(&self, path: &[u8]) -> bool {
+        let is_below = |folder: &[u8]| folder.strip_prefix(path).is_some_and(|rest| rest.starts_with(b"/"));
+        self.interpreter.0.items().any(is_below) && !self.everything && !self.included.cover(path)
+    }
+
     fn is_python_code(&self, path: &[u8]) -> bool {
         let is_package_folder = |part: &[u8]| matches!(part, b"site-packages" | b"dist-packages" | b"__pycache__");
         path.ends_with(b".py")

@@ -132,11 +132,6 @@ replace! {
         }
         result
     };
-    fn daemon(keep_directory: c_int, keep_streams: c_int) -> c_int = |original| {
-        let result = original(keep_directory, keep_streams);
-        descriptors::forget_range(0, 2);
-        result
-    };
     // Runtimes such as libuv close descriptors this way. Allocators call it while they start, when `dlsym` is unsafe.
     fn syscall(number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long = |_original| {
         before_raw_call(number, [a, b, c]);
