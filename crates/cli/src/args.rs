@@ -23,6 +23,7 @@ use crate::print::Format;
     version,
     after_help = "\
 Examples:
+  dft-analyze record -- python train.py
   dft-analyze summary traces/
   dft-analyze epochs traces/
   dft-analyze sql \"select name, count(*), sum(bytes) from events group by 1\" traces/
@@ -177,6 +178,8 @@ pub enum Command {
         #[command(flatten)]
         selection: Selection,
     },
+    /// Trace a program and all that it starts, then print its summary
+    Record(crate::record::Args),
     /// Describe every table and column
     Tables,
     /// Print a completion script for a shell

@@ -9,7 +9,7 @@ use dft_analyzer::summary::Summary;
 use dft_analyzer::{Answer, Session, Trace, io, tables, units};
 
 use crate::args::{Cli, Command, Selection, Source, Top};
-use crate::console::{Console, say};
+use crate::console::{Console, Out, say};
 use crate::print::{self, Format};
 use crate::{Failure, calls, shell, views};
 
@@ -22,7 +22,7 @@ pub fn run(cli: Cli) -> Result<u8, Failure> {
     }
     let console = Console::new(&cli.general);
     match cli.command {
-        Command::Summary(source) => summary(&console, &*console.open(&source)?),
+        Command::Summary(source) => console.print(|out| summary(&console, &*console.open(&source)?, out)),
         Command::Sql { query, source } => {
             let trace = console.open(&source)?;
             let rows = console.work(&trace, || Session::streaming(Arc::clone(&trace))?.query(&query))?;
@@ -58,6 +58,7 @@ pub fn run(cli: Cli) -> Result<u8, Failure> {
         Command::Export(args) => calls::export_job(&console, &args),
         Command::Diff { base, new, fail_on, top, selection } => diff(&console, [base, new], &fail_on, &top, &selection),
         Command::Compare { runs, selection } => compare(&console, runs, &selection),
+        Command::Record(args) => return Ok(crate::record::run(&console, &args)),
         Command::Tables => console.print(|out| Ok(out.write_all(tables::reference().as_bytes())?)),
         Command::Completions { shell } => {
             // The generator panics on a closed pipe, so it writes to memory.
@@ -76,16 +77,16 @@ pub fn table(console: &Console, source: &Source, name: &str, arguments: &[&str])
     console.work(&trace, || tables::answer(&trace, name, &arguments))
 }
 
-fn summary(console: &Console, trace: &Trace) -> Result<(), Failure> {
+pub fn summary(console: &Console, trace: &Trace, out: Out) -> Result<(), Failure> {
     let summary = console.work(trace, || Ok(Summary::of(&*trace.job()?)))?;
-    console.print(|out| match console.format {
+    match console.format {
         Format::Table => Ok(views::summary(&summary, out)?),
         Format::Json => print::summary_json(&summary, &trace.problems(), out),
         Format::Csv => {
             let headline = Answer::of(std::slice::from_ref(&summary.headline)).rows;
             print::rows(Format::Csv, &headline.schema(), [Ok(headline)].into_iter(), out)
         }
-    })
+    }
 }
 
 fn merge(console: &Console, source: &Source, output: &Path) -> Result<(), Failure> {

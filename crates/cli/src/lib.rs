@@ -5,6 +5,7 @@ mod calls;
 mod commands;
 mod console;
 pub mod print;
+mod record;
 mod shell;
 pub mod views;
 

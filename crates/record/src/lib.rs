@@ -26,6 +26,7 @@ use run::Run;
 
 /// What to run and trace.
 #[derive(clap::Args, Debug)]
+#[group(skip)]
 pub struct Args {
     /// The folder for the trace [default: a new one, here]
     #[arg(short, long, value_name = "DIR")]
@@ -51,17 +52,9 @@ pub struct Args {
     #[arg(long, value_name = "NAME", value_parser = run::parse_id)]
     pub run_id: Option<String>,
 
-    /// How often to sample the host's and the processes' counters; 0 for never
-    #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = parse_time)]
-    pub sample_every: Duration,
-
     /// Run nothing, and sample this host until --duration has passed or Ctrl+C is pressed
     #[arg(long, conflicts_with_all = ["command", "print_env"])]
     pub system_only: bool,
-
-    /// How long --system-only watches, such as 20s or 5m
-    #[arg(long, value_name = "TIME", conflicts_with_all = ["command", "print_env"], value_parser = parse_time)]
-    pub duration: Option<Duration>,
 
     /// Run nothing, and print the shell commands that trace whatever is started after them
     #[arg(long, conflicts_with = "command")]
@@ -72,13 +65,22 @@ pub struct Args {
     pub command: Vec<OsString>,
 }
 
-fn parse_time(text: &str) -> Result<Duration, &'static str> {
-    let (number, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
-    let units = [("ms", 0.001), ("s", 1.0), ("", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0)];
-    let seconds = units.iter().find(|(name, _)| *name == unit).zip(number.trim().parse::<f64>().ok());
-    let seconds =
-        seconds.map(|((_, scale), number)| number * scale).filter(|it| *it == 0.0 || (0.001..1e9).contains(it));
-    seconds.map(Duration::from_secs_f64).ok_or("use a time of 1ms or more, such as 100ms, 20s, 5m or 1h")
+impl Args {
+    /// Whether a program is traced, and nothing says which of its files.
+    pub fn has_default_scope(&self) -> bool {
+        !self.system_only
+            && variables::scope(self).is_ok_and(|variables| variables.is_empty())
+            && std::env::var_os("DFTRACER_DATA_DIR").is_none()
+    }
+}
+
+/// How counters are sampled.
+#[derive(Clone, Copy, Debug)]
+pub struct Sampling {
+    /// Zero for never.
+    pub interval: Duration,
+    /// How long to watch a host on which no program is run. `None` waits for a signal.
+    pub duration: Option<Duration>,
 }
 
 /// How a recording ended.
@@ -95,16 +97,26 @@ pub struct Outcome {
 pub struct Trace {
     /// Where its files are, perhaps beside those of other runs.
     pub folder: PathBuf,
-    /// What tells it from those.
+    /// Its own files.
+    pub files: Vec<PathBuf>,
+    /// What tells it from other runs.
     pub run_id: String,
     /// The sources of counters that this host lacks.
     pub missing_counters: Vec<&'static str>,
 }
 
+impl Trace {
+    fn of(run: Run, missing_counters: Vec<&'static str>) -> Self {
+        let paths = run.file_names().filter(|name| name.starts_with("trace-")).map(|name| run.folder.join(name));
+        let files = paths.filter(|path| run.owns(path)).collect();
+        Self { folder: run.folder, files, run_id: run.id, missing_counters }
+    }
+}
+
 /// Runs the program to its end, traced if at all possible. Notices go to stderr.
-pub fn record(args: &Args) -> Result<Outcome> {
+pub fn record(args: &Args, sampling: Sampling) -> Result<Outcome> {
     if args.system_only {
-        return watch_host(args);
+        return watch_host(args, sampling);
     }
     let scope = variables::scope(args)?;
     let traced = Run::begin(args).and_then(|run| Ok((variables::for_run(&run, scope)?, run)));
@@ -116,7 +128,7 @@ pub fn record(args: &Args) -> Result<Outcome> {
     command.args(arguments);
     let run = match traced {
         Ok((variables, run)) => {
-            command.envs(variables);
+            command.env_remove("DFTRACER_ENABLE").envs(variables);
             Some(run)
         }
         // A job that has waited in a queue should not be lost for want of its trace.
@@ -128,7 +140,7 @@ pub fn record(args: &Args) -> Result<Outcome> {
 
     let start = notes::now();
     let sampler =
-        run.as_ref().filter(|_| !args.sample_every.is_zero()).map(|run| Sampler::prepare(run, args.sample_every));
+        run.as_ref().filter(|_| !sampling.interval.is_zero()).map(|run| Sampler::prepare(run, sampling.interval));
     let ended = child::run(command, |pid| sampler.iter().for_each(|sampler| sampler.start(pid)));
     let missing_counters = sampler.map(Sampler::stop).unwrap_or_default();
     let (pid, status) = match ended {
@@ -148,8 +160,8 @@ pub fn record(args: &Args) -> Result<Outcome> {
         }
         run.end()
     });
-    let trace = trace.inspect(tails::wait_for_stragglers);
-    Ok(Outcome { status, trace: trace.map(|run| Trace { folder: run.folder, run_id: run.id, missing_counters }) })
+    let trace = trace.inspect(tails::wait_for_stragglers).map(|run| Trace::of(run, missing_counters));
+    Ok(Outcome { status, trace: trace.filter(|trace| !trace.files.is_empty()) })
 }
 
 /// Stands in for the trace of a program that did not load the tracer, so that every later summary says so too.
@@ -160,13 +172,13 @@ fn note_untraced(run: &Run, command: &[OsString], pid: u32, start: u64) -> io::R
     notes.flush()
 }
 
-fn watch_host(args: &Args) -> Result<Outcome> {
-    ensure!(!args.sample_every.is_zero(), "--system-only with --sample-every 0 would record nothing");
+fn watch_host(args: &Args, sampling: Sampling) -> Result<Outcome> {
+    ensure!(!sampling.interval.is_zero(), "--system-only with --sample-every 0 would record nothing");
     let (run, pid, start) = (Run::begin(args)?, std::process::id(), notes::now());
-    let sampler = Sampler::prepare(&run, args.sample_every);
+    let sampler = Sampler::prepare(&run, sampling.interval);
     sampler.start(pid);
-    if args.duration != Some(Duration::ZERO) {
-        child::wait(args.duration)?;
+    if sampling.duration != Some(Duration::ZERO) {
+        child::wait(sampling.duration)?;
     }
     let missing_counters = sampler.stop();
     let written = Notes::create(&run, "watch", pid).and_then(|mut notes| {
@@ -174,7 +186,7 @@ fn watch_host(args: &Args) -> Result<Outcome> {
         notes.flush()
     });
     written.with_context(|| format!("cannot write a trace into {}", run.folder.display()))?;
-    let trace = run.end().then_some(Trace { folder: run.folder, run_id: run.id, missing_counters });
+    let trace = run.end().then(|| Trace::of(run, missing_counters));
     Ok(Outcome { status: ExitStatus::default(), trace })
 }
 

@@ -41,7 +41,11 @@ pub struct Notes {
 impl Notes {
     pub fn create(run: &Run, label: &str, pid: u32) -> io::Result<Self> {
         let host = host_name();
-        let file = File::create_new(run.folder.join(format!("trace-{label}.{}-{host}-{pid}.pfw.gz", run.id)))?;
+        let file = File::create_new(run.folder.join(format!(
+            "trace-{label}.{}-{host}-{}.pfw.gz",
+            run.id,
+            std::process::id()
+        )))?;
         let mut notes = Self { file, pending: Vec::new(), pid, host_hash: hash(&host) };
         notes.metadata("HH", &host, &hash(&host));
         notes.metadata("CM", "time_metric", "NS");

@@ -2,10 +2,11 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, Seek, Write};
-use std::path::PathBuf;
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use flate2::read::GzDecoder;
 
 use crate::Args;
 use crate::launch::Launch;
@@ -21,8 +22,10 @@ pub struct Run {
 /// A run's name becomes part of file names.
 pub fn parse_id(id: &str) -> Result<String, &'static str> {
     let is_plain = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-    let is_valid = is_plain && (1..=100).contains(&id.len()) && !id.starts_with('.');
-    is_valid.then(|| id.to_owned()).ok_or("use up to 100 letters, digits, dashes, underscores and inner dots")
+    let is_valid = is_plain && (1..=100).contains(&id.len()) && !id.starts_with('.') && id != "all";
+    is_valid
+        .then(|| id.to_owned())
+        .ok_or("use up to 100 letters, digits, dashes, underscores and inner dots, but not `all`")
 }
 
 impl Run {
@@ -95,9 +98,19 @@ impl Run {
         entries.map(|entry| entry.file_name()).filter_map(|name: OsString| name.into_string().ok())
     }
 
+    /// Whether a trace file or a tail has this run's id among its first records.
+    pub fn owns(&self, path: &Path) -> bool {
+        const START_BYTES: u64 = 1024;
+        let Ok(file) = File::open(path) else { return false };
+        let is_gzip = path.extension().is_some_and(|extension| extension == "gz");
+        let text: Box<dyn Read> = if is_gzip { Box::new(GzDecoder::new(file)) } else { Box::new(file) };
+        let stamp = format!(r#""name":"run_id","value":"{}""#, self.id);
+        BufReader::new(text.take(START_BYTES)).lines().map_while(Result::ok).any(|line| line.contains(&stamp))
+    }
+
     pub fn has_trace_of(&self, pid: u32) -> bool {
         let part = format!("-{pid}.");
-        self.file_names().any(|name| name.contains(&part) && !name.starts_with("trace-system."))
+        self.file_names().any(|name| name.contains(&part))
     }
 
     pub fn remove_if_unused(&self) {

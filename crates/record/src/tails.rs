@@ -28,7 +28,7 @@ pub fn fold(run: &Run) -> bool {
             continue;
         };
         let tail = run.folder.join(&name);
-        if !before.strip_suffix(&host).is_some_and(|before| before.ends_with('-')) || !belongs_to(&tail, run) {
+        if !before.strip_suffix(&host).is_some_and(|before| before.ends_with('-')) || !run.owns(&tail) {
             continue;
         }
         if Status::of(pid).is_some_and(|status| status.is_alive()) {
@@ -53,12 +53,6 @@ pub fn wait_for_stragglers(run: &Run) {
     while fold(run) && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(10));
     }
-}
-
-fn belongs_to(tail: &Path, run: &Run) -> bool {
-    let stamp = format!(r#""name":"run_id","value":"{}""#, run.id);
-    let lines = File::open(tail).map(|file| BufReader::new(io::Read::take(file, 4096)).lines());
-    lines.is_ok_and(|lines| lines.map_while(Result::ok).any(|line| line.contains(&stamp)))
 }
 
 fn fold_one(tail: &Path, trace: &Path) -> io::Result<()> {

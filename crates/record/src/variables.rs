@@ -43,12 +43,12 @@ pub fn for_run(run: &Run, scope: Variables) -> Result<Variables> {
     // Sanitizers and allocators that are preloaded already expect to come first. Another tracer would count twice.
     let others = std::env::var_os("LD_PRELOAD").unwrap_or_default();
     let others = others.as_bytes().split(|byte| b": ".contains(byte));
-    let is_kept = |entry: &&[u8]| !entry.is_empty() && !entry.ends_with(b"libdft_tracer.so");
+    let is_tracer = |entry: &[u8]| entry.ends_with(b"libdft_tracer.so") || entry.ends_with(b"libdftracer_preload.so");
+    let is_kept = |entry: &&[u8]| !entry.is_empty() && !is_tracer(entry);
     let mut preload: Vec<_> =
         others.filter(is_kept).map(|entry| std::ffi::OsStr::from_bytes(entry).to_owned()).collect();
     preload.push(library.clone().into());
     let mut variables = vec![
-        ("DFTRACER_ENABLE", "1".into()),
         ("DFTRACER_INIT", "PRELOAD".into()),
         ("DFTRACER_LOG_FILE", path::absolute(&run.folder)?.join("trace").into()),
         ("DFTRACER_RUN_ID", run.id.as_str().into()),
@@ -61,7 +61,7 @@ pub fn for_run(run: &Run, scope: Variables) -> Result<Variables> {
 
 pub fn as_shell_commands(variables: &Variables) -> Vec<u8> {
     let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-:+,@".contains(byte);
-    let mut commands = Vec::new();
+    let mut commands = b"export DFTRACER_ENABLE=1\n".to_vec();
     for (name, value) in variables {
         let quote: &[u8] = if value.as_bytes().iter().all(is_plain) { b"" } else { b"'" };
         let escaped = value.as_bytes().split(|&byte| byte == b'\'').collect::<Vec<_>>().join(&br"'\''"[..]);

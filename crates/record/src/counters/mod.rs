@@ -19,6 +19,7 @@ use crate::run::Run;
 use host::Host;
 use processes::Processes;
 
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 /// The most that is lost if `record` itself is killed.
 const FLUSH_EVERY: Duration = Duration::from_secs(2);
 
@@ -31,6 +32,7 @@ pub struct Sampler {
 impl Sampler {
     /// Takes the readings that the first samples are measured from.
     pub fn prepare(run: &Run, interval: Duration) -> Self {
+        let interval = interval.max(SHORTEST_INTERVAL);
         let (program, started) = mpsc::channel();
         let (run, mut turn) = (run.clone(), Turn::new(run));
         let host = turn.take().then(Host::new);
@@ -38,7 +40,7 @@ impl Sampler {
             let Ok(pid) = started.recv() else { return Vec::new() };
             let Ok(notes) = Notes::create(&run, "system", pid) else { return Vec::new() };
             let processes = (pid != std::process::id()).then(|| Processes::new(pid));
-            Sampling { notes, host, processes, turn }.run(interval, &started)
+            Session { notes, host, processes, turn }.run(interval, &started)
         });
         Self { program, thread }
     }
@@ -55,14 +57,14 @@ impl Sampler {
     }
 }
 
-struct Sampling {
+struct Session {
     notes: Notes,
     host: Option<Host>,
     processes: Option<Processes>,
     turn: Turn,
 }
 
-impl Sampling {
+impl Session {
     fn run(mut self, interval: Duration, stop: &mpsc::Receiver<u32>) -> Vec<&'static str> {
         let (mut due, mut flushed) = (Instant::now(), Instant::now());
         loop {
