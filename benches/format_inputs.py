@@ -43,7 +43,6 @@ def dxt_record(file: int, rank: int, reads: bytes) -> bytes:
 
 def many_logs(folder: Path, count: int = 1000) -> None:
     """One job of `count` processes, each of which reads 50 of 5,000 files."""
-    folder.mkdir()
     rng = random.Random(1)
     for pid in range(1000, 1000 + count):
         names = [f"/data/train/img_{index}.npz" for index in rng.sample(range(5000), 50)] + ["heatmap:POSIX"]
@@ -54,7 +53,7 @@ def many_logs(folder: Path, count: int = 1000) -> None:
         (folder / f"user_app_id42-{pid}_1-1-1-{pid}_1.darshan").write_bytes(log)
 
 
-def dxt_log(path: Path, ranks: int = 64, files: int = 5, reads: int = 15_625) -> None:
+def dxt_log(folder: Path, ranks: int = 64, files: int = 5, reads: int = 15_625) -> None:
     import numpy as np
 
     rng = np.random.default_rng(1)
@@ -70,10 +69,10 @@ def dxt_log(path: Path, ranks: int = 64, files: int = 5, reads: int = 15_625) ->
         dxt.append(stream)
         posix.append(b"".join(posix_record(file, rank, reads) for file in range(files)))
     names = [f"/data/part_{file}" for file in range(files)]
-    path.write_bytes(darshan_log(names, {1: (4, posix), 10: (1, dxt)}, ranks, START))
+    (folder / "dxt.darshan").write_bytes(darshan_log(names, {1: (4, posix), 10: (1, dxt)}, ranks, START))
 
 
-def chrome_trace(path: Path, size: int = 500_000_000) -> None:
+def chrome_trace(folder: Path, size: int = 500_000_000) -> None:
     """Operators that launch kernels, laid out as the PyTorch profiler writes them."""
     rng = random.Random(1)
     operators = [f"aten::op_{index}" for index in range(150)]
@@ -96,7 +95,7 @@ def chrome_trace(path: Path, size: int = 500_000_000) -> None:
 
     cpu, gpu = '"pid": 1102, "tid": 1102', '"pid": 0, "tid": 7'
     now, link = START * 10**9, 0
-    with path.open("w") as out:
+    with (folder / "trace.json").open("w") as out:
         written = out.write('{\n  "schemaVersion": 1,\n  "distributedInfo": {"rank": 0},\n  "traceEvents": [\n')
         while written < size:
             now, link = now + rng.randrange(60_000, 90_000), link + 1
