@@ -134,6 +134,13 @@ def test_perfetto_gets_overlapping_calls_on_lanes_of_their_own(tmp_path):
     assert lanes["a"] == lanes["c"] != lanes["b"]
 
 
+def test_perfetto_uses_no_more_lanes_than_calls_overlap(tmp_path):
+    run("export", chrome(tmp_path, [("a", ts, 20) for ts in range(100)]), "--to", "perfetto", "-o", tmp_path / "o.json")
+    slices = [e for e in json.loads((tmp_path / "o.json").read_text())["traceEvents"] if e["ph"] == "X"]
+    assert len({e["tid"] for e in slices}) == 20
+    assert len({(e["tid"], e["ts"] + tick) for e in slices for tick in range(20)}) == 100 * 20
+
+
 def test_flame_graphs_keep_odd_names_as_text(tmp_path):
     trace = chrome(tmp_path, [("<b>;\nx", 0, 10), ("layer 2", 1, 3)])
     run("export", trace, "--to", "flamegraph", "-o", tmp_path / "out.folded")

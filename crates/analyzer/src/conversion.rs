@@ -83,7 +83,13 @@ fn losses(job: &Job) -> Vec<String> {
     ];
     let lost: Vec<String> =
         kinds.iter().filter(|kind| kind.0 > 0).map(|&(count, noun)| units::counted(count as i64, noun)).collect();
+    let busy: Set<u32> = Stacks::new(job).threads().into_iter().collect();
+    let shares_tids = busy.iter().map(|&thread| job.threads[thread as usize]).collect::<Set<_>>().len() < busy.len();
     let notes = [
+        (
+            shares_tids || !job.crossed_threads.is_empty(),
+            ".pfw has one well-nested call stack for each thread, so some self times will differ".into(),
+        ),
         (!lost.is_empty(), format!(".pfw cannot hold {}, which are left out", lost.join(", "))),
         (!job.counters.is_empty(), "totals of the merged trace cover only the reads and writes that DXT traced".into()),
         (

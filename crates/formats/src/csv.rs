@@ -143,7 +143,7 @@ impl Row<'_> {
                     role @ (b"Enter" | b"Leave") => {
                         let event = Event { thread, kind: builder.kind(&name, "region"), start_ns, ..Event::default() };
                         let args = if builder.columns.args { json() } else { String::new() };
-                        builder.edges.push(Edge { is_entry: role == b"Enter", event, args });
+                        builder.edges.push(Edge::new(role == b"Enter", event, args));
                     }
                     b"Instant" | b"Loop Enter" | b"Loop Leave" => {
                         if let ("MpiSend" | "MpiIsend", Some(args)) = (&*name, &args) {

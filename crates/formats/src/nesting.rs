@@ -145,24 +145,36 @@ impl Nesting {
 
 /// An entry into a region or an exit from one. An exit without a name closes the innermost region.
 pub struct Edge {
-    pub is_entry: bool,
-    pub event: Event,
-    pub args: String,
+    is_entry: bool,
+    pub thread: u32,
+    pub kind: u32,
+    pub time_ns: i64,
+    /// Its tags and arguments. All edges of a trace are held at once, and most have none.
+    more: Option<Box<(Event, String)>>,
+}
+
+impl Edge {
+    pub fn new(is_entry: bool, event: Event, args: String) -> Self {
+        let has_more = args.len() > "{}".len() || event.id.or(event.epoch).or(event.step).is_some();
+        let more = (is_entry && has_more).then(|| Box::new((event, args)));
+        Self { is_entry, thread: event.thread, kind: event.kind, time_ns: event.start_ns, more }
+    }
 }
 
 /// Makes events of the edges of any threads, in any order. Those of one moment keep their order.
 pub fn pair_edges(mut edges: Vec<Edge>, columns: Columns, out: &mut Recording, tally: &mut Tally) {
-    edges.par_sort_by_key(|edge| (edge.event.thread, edge.event.start_ns));
+    edges.par_sort_by_key(|edge| (edge.thread, edge.time_ns));
     let mut names = Strings::default();
     let name_ids: Vec<u32> = out.kinds.iter().map(|kind| names.intern(&kind.name)).collect();
     let mut nesting = Nesting::new(columns, edges.len() / 2);
-    for edges in edges.chunk_by(|a, b| a.event.thread == b.event.thread) {
-        for Edge { is_entry, event, args } in edges {
-            let (name, id) = (&out.kinds[event.kind as usize].name, name_ids[event.kind as usize]);
-            if *is_entry {
-                nesting.enter(id, false, *event, if args.is_empty() { "{}" } else { args });
-            } else if !nesting.leave(Some(id).filter(|_| !name.is_empty()), event.start_ns) {
-                nesting.stray_exit(event.thread, event.start_ns, name.clone());
+    for edges in edges.chunk_by(|a, b| a.thread == b.thread) {
+        for &Edge { is_entry, thread, kind, time_ns, ref more } in edges {
+            let (name, id) = (&out.kinds[kind as usize].name, name_ids[kind as usize]);
+            if is_entry {
+                let (tags, args) = more.as_deref().map_or((Event::default(), "{}"), |(tags, args)| (*tags, args));
+                nesting.enter(id, false, Event { thread, kind, start_ns: time_ns, ..tags }, args);
+            } else if !nesting.leave(Some(id).filter(|_| !name.is_empty()), time_ns) {
+                nesting.stray_exit(thread, time_ns, name.clone());
             }
         }
         nesting.abandon();

@@ -3,6 +3,8 @@
 //! Perfetto has one space of pids and one of tids, so both are numbered anew and the real ones go into the names.
 //! Times count from the job's start, which keeps nanoseconds exact in a double.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::fmt::{self, Write as _};
 use std::io::Write;
 use std::path::Path;
@@ -16,6 +18,7 @@ use crate::Job;
 use crate::calls::{Call, Stacks};
 
 const BLOCK_CALLS: usize = 4096;
+const NESTING_LANES: usize = 8;
 
 /// Nanoseconds, shown as microseconds.
 struct Micros(i64);
@@ -93,18 +96,26 @@ pub(super) fn write(job: &Job, progress: &Progress, output: &Path, out: &mut dyn
 
 /// Perfetto drops a slice that partly overlaps another, so each goes on the first lane where it nests.
 fn assign_lanes(calls: &[Call]) -> (Vec<u32>, usize) {
-    let mut lanes: Vec<Vec<i64>> = vec![Vec::new()];
+    // Further lanes hold one call at a time, so that finding a free one needs no search.
+    let (mut nesting, mut further) = (<[Vec<i64>; NESTING_LANES]>::default(), BinaryHeap::new());
     let place = |call: &Call| {
         let fits = |ends: &mut Vec<i64>| {
             while ends.pop_if(|end| *end <= call.start).is_some() {}
             ends.last().is_none_or(|&end| call.end() <= end)
         };
-        let lane = lanes.iter_mut().position(fits).unwrap_or(lanes.len());
-        lanes.resize(lanes.len().max(lane + 1), Vec::new());
-        lanes[lane].push(call.end());
-        lane as u32
+        if let Some(lane) = nesting.iter_mut().position(fits) {
+            nesting[lane].push(call.end());
+            return lane as u32;
+        }
+        let is_free = further.peek().is_some_and(|&(Reverse(end), _)| end <= call.start);
+        let reused = if is_free { further.pop() } else { None };
+        let lane = reused.map_or((NESTING_LANES + further.len()) as u32, |(_, lane)| lane);
+        further.push((Reverse(call.end()), lane));
+        lane
     };
-    (calls.iter().map(place).collect(), lanes.len())
+    let lanes: Vec<u32> = calls.iter().map(place).collect();
+    let count = lanes.iter().max().map_or(1, |&last| last as usize + 1);
+    (lanes, count)
 }
 
 impl Exporter<'_> {

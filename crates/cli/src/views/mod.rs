@@ -45,6 +45,7 @@ pub fn timeline(rows: &RecordBatch, out: &mut dyn Write) -> io::Result<()> {
     if charts.is_empty() {
         charts.extend(figures.drain(..2));
     }
+    figures.retain(|&(_, column)| cells.float(column, 0).is_some());
     let width = (terminal_width().unwrap_or(100).saturating_sub(44 + 14 * charts.len()) / charts.len()).clamp(8, 50);
     let mut header = vec![("time", true)];
     header.extend(charts.iter().flat_map(|&(title, _)| [(title, true), ("", false)]));

@@ -4,11 +4,12 @@ use dft_model::{Columns, Event, EventChunk, Map, Severity};
 
 use super::scanner::{Scan, Scanner, Stop, integer, write_arguments};
 use crate::inputs::Tally;
+use crate::nesting::Edge;
 
 /// Two strings as the file spells them: a name and a category, or a pid and a tid.
 pub type RawPair = (Box<[u8]>, Box<[u8]>);
 
-/// A record other than a complete event. The event's `thread` and `kind` are its lane and its name.
+/// A counter, an instant or metadata. The event's `thread` and `kind` are its lane and its name.
 pub struct Mark {
     pub phase: u8,
     pub event: Event,
@@ -30,6 +31,7 @@ pub enum PieceEnd {
 #[derive(Default)]
 pub struct Piece {
     pub complete: EventChunk,
+    pub edges: Vec<Edge>,
     pub marks: Vec<Mark>,
     pub lanes: Vec<RawPair>,
     pub kinds: Vec<RawPair>,
@@ -184,7 +186,10 @@ impl<'a> Decoder<'a> {
             if columns.args || matches!(phase, b'C' | b'M') {
                 write_arguments(fields.args, &mut args);
             }
-            return piece.marks.push(Mark { phase, event, args });
+            return match phase {
+                b'B' | b'E' => piece.edges.push(Edge::new(phase == b'B', event, args)),
+                _ => piece.marks.push(Mark { phase, event, args }),
+            };
         }
         event.dur_ns = fields.dur.filter(|&dur| dur >= 0).unwrap_or_else(|| {
             piece.tally.warn("no_duration", || format!("the event at offset {offset} has no usable dur; taken as 0"));

@@ -21,13 +21,14 @@ pub struct Trace {
     lanes: Interner<RawPair>,
     gpu_lanes: Set<u32>,
     kinds: Map<RawPair, u32>,
+    edges: Vec<Edge>,
     marks: Vec<Mark>,
 }
 
 impl Trace {
     pub fn new(path: &Path) -> Self {
-        let (lanes, gpu_lanes, kinds, marks) = Default::default();
-        Self { out: recording_of(path, super::NAME), lanes, gpu_lanes, kinds, marks }
+        let (lanes, gpu_lanes, kinds, edges, marks) = Default::default();
+        Self { out: recording_of(path, super::NAME), lanes, gpu_lanes, kinds, edges, marks }
     }
 
     pub fn add(&mut self, mut piece: Piece) {
@@ -44,6 +45,10 @@ impl Trace {
         for Mark { event, .. } in &mut piece.marks {
             (event.thread, event.kind) = (lanes[event.thread as usize], kinds[event.kind as usize]);
         }
+        for edge in &mut piece.edges {
+            (edge.thread, edge.kind) = (lanes[edge.thread as usize], kinds[edge.kind as usize]);
+        }
+        self.edges.append(&mut piece.edges);
         self.marks.append(&mut piece.marks);
         if !piece.complete.is_empty() {
             self.out.events.push(piece.complete);
@@ -54,6 +59,7 @@ impl Trace {
     pub fn finish(mut self, facts: Facts, columns: Columns, mut tally: Tally) -> (u64, Recording) {
         let mut activity = vec![0; self.lanes.len()];
         let marked = self.marks.iter().filter(|mark| mark.phase != b'M').map(|mark| &mark.event.thread);
+        let marked = marked.chain(self.edges.iter().map(|edge| &edge.thread));
         for &lane in self.out.events.iter().flat_map(|chunk| &chunk.thread).chain(marked) {
             activity[lane as usize] += 1;
         }
@@ -65,7 +71,10 @@ impl Trace {
             chunk.thread.iter_mut().for_each(|lane| *lane = threads[*lane as usize].expect("the lane has events"));
             chunk.start.iter_mut().for_each(|start| *start = absolute(*start));
         });
-        let mut edges = Vec::new();
+        for edge in &mut self.edges {
+            edge.thread = threads[edge.thread as usize].expect("the lane has events");
+            edge.time_ns = absolute(edge.time_ns);
+        }
         let main_threads = self.first_thread_of_pids(&threads);
         for mut mark in std::mem::take(&mut self.marks) {
             let lane = mark.event.thread as usize;
@@ -73,12 +82,9 @@ impl Trace {
             let named = main_threads.get(&self.lanes[lane].0).copied();
             let Some(thread) = (if is_process_name { named } else { threads[lane] }) else { continue };
             (mark.event.thread, mark.event.start_ns) = (thread, absolute(mark.event.start_ns));
-            match mark.phase {
-                b'B' | b'E' => edges.push(Edge { is_entry: mark.phase == b'B', event: mark.event, args: mark.args }),
-                _ => self.add_mark(mark, columns),
-            }
+            self.add_mark(mark, columns);
         }
-        pair_edges(edges, columns, &mut self.out, &mut tally);
+        pair_edges(std::mem::take(&mut self.edges), columns, &mut self.out, &mut tally);
         let print = self.fingerprint(&facts);
         let path = self.out.sources[0].path.clone();
         self.out.problems.extend(tally.into_problems(&path));
