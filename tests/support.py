@@ -29,7 +29,7 @@ def sql(query, *arguments):
 class Log:
     """One process's trace, in dialect G. Times are microseconds from a fixed date."""
 
-    def __init__(self, pid, host="node0", ppid=1, rank=None, start=0, clock=0):
+    def __init__(self, pid, host="node0", ppid=0, rank=None, start=0, clock=0):
         self.pid, self.host, self.origin = pid, host, START_US + clock
         self.records, self.files, self.ids, self.reach = [], set(), 0, start
         self.metadata("HH", host, f"hash-{host}")

@@ -12,6 +12,7 @@ use rayon::prelude::*;
 use walkdir::WalkDir;
 
 const HEAD_BYTES: u64 = 16 << 10;
+const GLOB_CHARACTERS: [char; 3] = ['*', '?', '['];
 /// Folders that hold many files and never a trace.
 const SKIPPED_FOLDERS: [&str; 3] = [".git", ".dftindex", ".dft-analyze"];
 
@@ -81,12 +82,10 @@ impl Inputs {
 
     /// The files that one argument stands for.
     fn expand(&mut self, path: &Path) -> Result<Vec<PathBuf>> {
-        let roots = match (path.metadata(), path.to_str().filter(|text| text.contains(['*', '?', '[']))) {
+        let roots = match (path.metadata(), path.to_str().filter(|text| text.contains(GLOB_CHARACTERS))) {
             (Ok(metadata), _) if metadata.is_dir() || metadata.is_file() => vec![path.to_owned()],
             (Ok(_), _) => return Err(Error::input(path, "not a regular file; save the trace to a file first")),
-            (Err(_), Some(pattern)) => {
-                glob::glob(pattern).map_err(|cause| Error::input(path, cause))?.flatten().collect()
-            }
+            (Err(_), Some(pattern)) => matching(pattern).map_err(|cause| Error::input(path, cause))?,
             (Err(cause), None) => return Err(Error::io(path)(cause)),
         };
         let mut files = Vec::new();
@@ -145,6 +144,28 @@ impl Inputs {
         }
         Ok(recording)
     }
+}
+
+/// As `glob::glob`, which silently leaves out names that are not UTF-8.
+fn matching(pattern: &str) -> Result<Vec<PathBuf>, glob::PatternError> {
+    let mut found = vec![PathBuf::new()];
+    for part in Path::new(pattern) {
+        let text = part.to_string_lossy();
+        if !text.contains(GLOB_CHARACTERS) {
+            found.iter_mut().for_each(|path| path.push(part));
+            continue;
+        }
+        let name = glob::Pattern::new(&text)?;
+        let (least, most) = if text == "**" { (0, usize::MAX) } else { (1, 1) };
+        let within = |folder: &PathBuf| WalkDir::new(Path::new(".").join(folder)).min_depth(least).max_depth(most);
+        let entries = found.iter().flat_map(within).flatten();
+        found = entries
+            .filter(|entry| name.matches(&entry.file_name().to_string_lossy()))
+            .map(|entry| entry.into_path())
+            .collect();
+    }
+    found.retain(|path| path.exists());
+    Ok(found)
 }
 
 fn absolute(path: &Path) -> PathBuf {

@@ -121,9 +121,10 @@ pub struct Summary {
 
 impl Summary {
     pub fn of(job: &Job) -> Self {
-        let by_file = || totals_by(job, |calls, _| calls.counts_for_job(job).then_some(calls.file));
-        let (evidence, (files, (layers, whole))) =
-            rayon::join(|| Evidence::of(job), || rayon::join(by_file, || traffic(job)));
+        // One after another, each in parallel, so that they use the same memory in turn.
+        let (layers, whole) = traffic(job);
+        let evidence = Evidence::of(job);
+        let files = totals_by(job, |calls, _| calls.counts_for_job(job).then_some(calls.file));
         let named = files.iter().filter(|(file, _)| file.is_some()).count() as i64;
         let hosts: Set<&Text> = job.members().filter_map(|(_, process)| process.host.as_ref()).collect();
         let headline = Headline {

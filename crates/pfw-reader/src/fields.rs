@@ -86,16 +86,16 @@ pub(crate) trait Fields {
 }
 
 /// A hash or host name as a fixed-size value: the text itself, unless it is very long.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct Key(pub [u128; 2]);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Key(pub [u64; 4]);
 
 impl Key {
     pub const BYTES: usize = 32;
 
     pub fn of(text: &[u8]) -> Self {
         if text.len() > Self::BYTES {
-            let digest = |seed| u128::from(foldhash::quality::FixedState::with_seed(seed).hash_one(text));
-            return Self([digest(1) << 64 | digest(2), u128::MAX]);
+            let digest = |seed| foldhash::quality::FixedState::with_seed(seed).hash_one(text);
+            return Self([digest(1), digest(2), u64::MAX, u64::MAX]);
         }
         let mut padded = [0; Self::BYTES];
         padded[..text.len()].copy_from_slice(text);
@@ -110,9 +110,14 @@ impl Key {
             masks.split_at_mut(Key::BYTES).0.copy_from_slice(&[0xff; Key::BYTES]);
             masks
         };
-        let half = |bytes: &[u8], at: usize| u128::from_le_bytes(*bytes[at..].first_chunk().expect("32 bytes"));
-        let mask = &MASKS[Self::BYTES - len..][..Self::BYTES];
-        Self([half(window, 0) & half(mask, 0), half(window, 16) & half(mask, 16)])
+        let (words, masks) = (window.as_chunks().0, MASKS[Self::BYTES - len..][..Self::BYTES].as_chunks().0);
+        Self(std::array::from_fn(|at| u64::from_le_bytes(words[at]) & u64::from_le_bytes(masks[at])))
+    }
+
+    /// As `==`, but in registers: comparing a key that was just built in memory stalls the processor.
+    #[inline(always)]
+    pub fn same(self, other: Self) -> bool {
+        self.0.iter().zip(other.0).fold(0, |differences, (a, b)| differences | (a ^ b)) == 0
     }
 }
 

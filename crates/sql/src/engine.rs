@@ -45,7 +45,7 @@ impl Engine {
         config.options_mut().catalog.information_schema = true;
         // Our scans already have a partition for each thread.
         config.options_mut().optimizer.enable_round_robin_repartition = false;
-        // With this dialect, `args->>'key' = 'x'` binds as users expect.
+        // This dialect has `order by all` and `* exclude (...)`.
         config.options_mut().sql_parser.dialect = datafusion::config::Dialect::DuckDB;
         let mut engine =
             Self { context: SessionContext::new_with_config(config), runtime: Arc::new(runtime), progress };
@@ -85,7 +85,7 @@ impl Engine {
     }
 
     pub fn prepare(&self, sql: &str) -> Result<Statement> {
-        let plan = self.runtime.block_on(self.context.state().create_logical_plan(sql));
+        let plan = self.runtime.block_on(self.context.state().create_logical_plan(&crate::arrows::parenthesise(sql)));
         plan.map(Statement).map_err(|error| self.error(&error))
     }
 

@@ -2,6 +2,7 @@
 //!
 //! Code that names DataFusion's types compiles slowly, so it all lives here and the analyses rebuild in seconds.
 
+mod arrows;
 mod engine;
 mod errors;
 mod provider;

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
 use dft_model::table::{ArrayRef, Cell, RecordBatch, Row};
-use dft_model::{EventChunk, Layer, Op, known, named_enum, table};
+use dft_model::{Layer, Op, named_enum, table};
+use rayon::prelude::*;
 
 use super::files::{FileGroups, FilesBy};
-use super::{IoCalls, Sum, Tally, totals_by};
+use super::totals::Totals;
+use super::{IoCalls, Tally, for_each_untimed};
 use crate::Answer;
 use crate::grouping::{Bucket, map_groups};
 use crate::intervals::{Interval, Spans};
@@ -124,21 +126,21 @@ impl Groups {
     }
 }
 
-/// What the intervals of one group's reads, or writes, show.
-#[derive(Default)]
-struct Timing {
-    calls: i64,
-    bytes: Option<i64>,
+/// One group's reads, or its writes.
+#[derive(Clone, Copy, Default)]
+struct Direction {
+    /// What counts towards the group's totals.
+    total: Tally,
+    /// The calls that have intervals, which the other figures describe.
+    timed: Tally,
     busy_ns: i64,
     /// The 50th, 95th, 99th and 100th percentile.
     latencies: [Option<i64>; 4],
 }
 
-impl Timing {
-    fn of(calls: Vec<(Interval, i64)>) -> Self {
-        let mut bytes = Sum::default();
-        calls.iter().for_each(|&(_, moved)| bytes.add(known(moved)));
-        let mut durations: Vec<i64> = calls.iter().map(|((start, end), _)| end - start).collect();
+impl Direction {
+    fn of(intervals: Vec<Interval>) -> Self {
+        let mut durations: Vec<i64> = intervals.iter().map(|(start, end)| end - start).collect();
         let (count, mut ranked) = (durations.len(), 0);
         let latencies = [50, 95, 99, 100].map(|percent: usize| {
             let index = (count * percent).div_ceil(100).checked_sub(1)?;
@@ -146,9 +148,57 @@ impl Timing {
             ranked = index;
             Some(latency)
         });
-        let busy_ns = Spans::union(calls.into_iter().map(|(interval, _)| interval).collect()).length();
-        Self { calls: count as i64, bytes: bytes.get(), busy_ns, latencies }
+        drop(durations);
+        Self { busy_ns: Spans::union(intervals).length(), latencies, ..Self::default() }
     }
+
+    fn busy_ns(&self) -> Option<i64> {
+        (!self.timed.is_empty() || self.total.is_empty()).then_some(self.busy_ns)
+    }
+
+    fn bandwidth(&self) -> Option<f64> {
+        per_second(self.timed.bytes.get(), Some(self.busy_ns))
+    }
+
+    fn is_partial(&self) -> bool {
+        !self.timed.is_empty() && self.timed.calls.or_zero() < self.total.calls.or_zero()
+    }
+}
+
+/// For each group, its reads and then its writes.
+fn directions(job: &Job, groups: usize, group: impl Fn(&IoCalls, &mut usize) -> Option<u32> + Sync) -> Vec<Direction> {
+    let slot = |calls: &IoCalls, hint: &mut usize| Some(2 * group(calls, hint)? + u32::from(calls.op == Op::Write));
+    let io: Vec<_> = job.kinds.iter().map(|kind| kind.io.filter(|(_, op)| op.moves_data())).collect();
+    let counted = job.per_thread(|thread| job.process(thread).counted);
+    let scanned = job.map_chunks(|chunk| {
+        let moves_data = |&&kind: &&u32| io[kind as usize].is_some();
+        let (mut intervals, mut hint) = (Bucket::with_capacity(chunk.kind.iter().filter(moves_data).count()), 0);
+        let mut tallies = Totals::<_, Tally>::default();
+        for (row, (&kind, &thread)) in chunk.kind.iter().zip(&chunk.thread).enumerate() {
+            let Some((layer, op)) = io[kind as usize] else { continue };
+            let calls = IoCalls::of_event(chunk, row, layer, op);
+            if let Some(slot) = slot(&calls, &mut hint) {
+                intervals.push(slot, job.aligned(chunk, row));
+                tallies.entry((slot, counted[thread as usize])).add(calls.calls, calls.bytes, calls.ns);
+            }
+        }
+        (intervals, tallies.rows)
+    });
+    let (intervals, tallies): (Vec<_>, Vec<_>) = scanned.into_iter().unzip();
+    let mut directions = map_groups(intervals, 2 * groups, |_, intervals| Direction::of(intervals));
+    for ((slot, counted), tally) in tallies.iter().flatten() {
+        let direction = &mut directions[*slot as usize];
+        direction.timed.merge(tally);
+        if !counted {
+            direction.total.merge(tally);
+        }
+    }
+    for_each_untimed(job, |calls| {
+        if let Some(slot) = slot(calls, &mut 0) {
+            directions[slot as usize].total.add(calls.calls, calls.bytes, calls.ns);
+        }
+    });
+    directions
 }
 
 /// The keys of all groups, and a row for each that read or wrote, with the index of its key.
@@ -156,64 +206,49 @@ impl Timing {
 /// Without a `layer`, rows hold job bytes, unless they are by layer.
 pub fn bandwidth_rows(job: &Job, by: GroupBy, layer: Option<Layer>) -> (ArrayRef, Vec<(u32, Bandwidth)>) {
     let (groups, keys) = Groups::of(job, by);
-    let group = |calls: &IoCalls, hint: &mut usize| {
-        let counts =
-            calls.counts_for_job(job) || !calls.layer.counts_for_job() && (by == GroupBy::Layer || layer.is_some());
+    let stacked_too = by == GroupBy::Layer || layer.is_some();
+    let directions = directions(job, keys.len(), |calls, hint| {
+        let counts = calls.counts_for_job(job) || stacked_too && !calls.layer.counts_for_job();
         let wanted = calls.op.moves_data() && counts && layer.is_none_or(|layer| layer == calls.layer);
         wanted.then(|| groups.group(job, calls, hint))
-    };
-    let io: Vec<_> = job.kinds.iter().map(|kind| kind.io.filter(|(_, op)| op.moves_data())).collect();
-    let intervals = |chunk: &EventChunk| {
-        let (mut bucket, mut hint) = (Bucket::with_capacity(chunk.len()), 0);
-        for (row, (&kind, &thread)) in chunk.kind.iter().zip(&chunk.thread).enumerate() {
-            let Some((layer, op)) = io[kind as usize] else { continue };
-            let (file, event) = (chunk.file_at(row), Some((chunk, row)));
-            if let Some(group) =
-                group(&IoCalls { thread, file, layer, op, calls: None, bytes: None, ns: None, event }, &mut hint)
-            {
-                bucket.push(2 * group + u32::from(op == Op::Write), (job.aligned(chunk, row), chunk.bytes[row]));
-            }
-        }
-        bucket
-    };
-    let timings = || map_groups(job.map_chunks(intervals), 2 * keys.len(), |_, calls| Timing::of(calls));
-    let (totals, timings) = rayon::join(|| totals_by(job, group), timings);
+    });
+    let directions: &[[Direction; 2]] = directions.as_chunks().0;
+    let is_active = |group: &u32| directions[*group as usize].iter().any(|direction| !direction.total.is_empty());
+    let mut active: Vec<u32> = (0..keys.len() as u32).filter(is_active).collect();
+    if let Groups::File(groups) = &groups {
+        let moved = |group: u32| {
+            directions[group as usize].iter().map(|direction| direction.total.bytes.or_zero()).sum::<i64>()
+        };
+        active.par_sort_by_cached_key(|&group| (std::cmp::Reverse(moved(group)), groups.name(job, group)));
+    }
     let walls = if by == GroupBy::Epoch { epoch_walls(job) } else { Vec::new() };
-
-    let row = |(group, totals): (u32, super::IoTotals)| {
+    let row = |group: u32| {
         let wall = if by == GroupBy::Epoch { walls.get(group as usize).copied() } else { job.wall_ns() };
-        let [read, write] = [0, 1].map(|direction| &timings[2 * group as usize + direction]);
-        let busy = |timing: &Timing, tally: &Tally| (timing.calls > 0 || tally.is_empty()).then_some(timing.busy_ns);
-        let partial = |timing: &Timing, tally: &Tally| timing.calls > 0 && timing.calls < tally.calls.or_zero();
+        let [read, write] = &directions[group as usize];
         let row = Bandwidth {
-            bytes_read: totals.read.bytes.get(),
-            read_calls: totals.read.calls.get(),
-            read_busy_ns: busy(read, &totals.read),
-            read_bandwidth: per_second(read.bytes, Some(read.busy_ns)),
-            read_sustained: per_second(totals.read.bytes.get(), wall),
+            bytes_read: read.total.bytes.get(),
+            read_calls: read.total.calls.get(),
+            read_busy_ns: read.busy_ns(),
+            read_bandwidth: read.bandwidth(),
+            read_sustained: per_second(read.total.bytes.get(), wall),
             read_p50_ns: read.latencies[0],
             read_p95_ns: read.latencies[1],
             read_p99_ns: read.latencies[2],
             read_max_ns: read.latencies[3],
-            bytes_written: totals.write.bytes.get(),
-            write_calls: totals.write.calls.get(),
-            write_busy_ns: busy(write, &totals.write),
-            write_bandwidth: per_second(write.bytes, Some(write.busy_ns)),
-            write_sustained: per_second(totals.write.bytes.get(), wall),
+            bytes_written: write.total.bytes.get(),
+            write_calls: write.total.calls.get(),
+            write_busy_ns: write.busy_ns(),
+            write_bandwidth: write.bandwidth(),
+            write_sustained: per_second(write.total.bytes.get(), wall),
             write_p50_ns: write.latencies[0],
             write_p95_ns: write.latencies[1],
             write_p99_ns: write.latencies[2],
             write_max_ns: write.latencies[3],
-            estimate: partial(read, &totals.read) || partial(write, &totals.write),
+            estimate: read.is_partial() || write.is_partial(),
         };
         (group, row)
     };
-    let mut rows: Vec<_> = totals.into_iter().filter(|(_, totals)| !totals.data().is_empty()).map(row).collect();
-    if let Groups::File(groups) = &groups {
-        let moved = |row: &Bandwidth| std::cmp::Reverse(row.bytes_read.unwrap_or(0) + row.bytes_written.unwrap_or(0));
-        rows.sort_by_cached_key(|(group, row)| (moved(row), groups.name(job, *group)));
-    }
-    (keys, rows)
+    (keys, active.into_par_iter().map(row).collect())
 }
 
 /// For each epoch slot, the longest time that one process spent in it.

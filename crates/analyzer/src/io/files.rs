@@ -118,7 +118,7 @@ pub fn files(job: &Job, by: FilesBy) -> Vec<FileGroup> {
     let key = |calls: &super::IoCalls, _: &mut usize| {
         calls.counts_for_job(job).then(|| (groups.group(calls.file), calls.file, teams[calls.thread as usize]))
     };
-    let (totals, stats) = rayon::join(|| totals_by(job, key), || access_stats(job));
+    let (totals, stats) = (totals_by(job, key), access_stats(job));
 
     let row = |rows: &[(GroupFileTeam, IoTotals)]| {
         let (mut io, mut access) = (IoTotals::default(), AccessStats::default());

@@ -149,7 +149,13 @@ pub struct IoCalls<'a> {
     pub event: Option<(&'a EventChunk, usize)>,
 }
 
-impl IoCalls<'_> {
+impl<'a> IoCalls<'a> {
+    #[inline]
+    pub fn of_event(chunk: &'a EventChunk, row: usize, layer: Layer, op: Op) -> Self {
+        let (file, bytes, ns) = (chunk.file_at(row), known(chunk.bytes[row]), Some(chunk.dur[row]));
+        Self { thread: chunk.thread[row], file, layer, op, calls: Some(1), bytes, ns, event: Some((chunk, row)) }
+    }
+
     /// Whether these are job bytes: not in a layer stacked on another, and not on a stream such as `<STDOUT>`.
     #[inline]
     pub fn counts_for_job(&self, job: &Job) -> bool {
@@ -207,18 +213,18 @@ where
     let io: Vec<_> = job.kinds.iter().map(|kind| kind.io).collect();
     let counted = job.per_thread(|thread| job.process(thread).counted);
     let mut parts = job.map_chunks(|chunk| {
-        let (mut totals, mut hint) = (Totals::default(), 0);
+        let (mut totals, mut hint) = (Totals::<K, IoTotals>::default(), 0);
         for (row, (&kind, &thread)) in chunk.kind.iter().zip(&chunk.thread).enumerate() {
             let Some((layer, op)) = io[kind as usize].filter(|_| !counted[thread as usize]) else { continue };
-            let (file, bytes, ns) = (chunk.file_at(row), known(chunk.bytes[row]), Some(chunk.dur[row]));
-            let calls = IoCalls { thread, file, layer, op, calls: Some(1), bytes, ns, event: Some((chunk, row)) };
+            let calls = IoCalls::of_event(chunk, row, layer, op);
             if let Some(key) = key(&calls, &mut hint) {
                 totals.entry(key).add(&calls);
             }
         }
+        totals.rows.shrink_to_fit();
         totals.rows
     });
-    let mut untimed = Totals::default();
+    let mut untimed = Totals::<K, IoTotals>::default();
     for_each_untimed(job, |calls| key(calls, &mut 0).into_iter().for_each(|key| untimed.entry(key).add(calls)));
     parts.push(untimed.rows);
 
@@ -236,24 +242,25 @@ pub fn job_totals(job: &Job) -> IoTotals {
     totals_by(job, |calls, _| calls.counts_for_job(job).then_some(())).pop().unwrap_or_default().1
 }
 
-struct Totals<K> {
-    rows: Vec<(K, IoTotals)>,
+/// Sums by key, for keys that mostly come in runs.
+pub(crate) struct Totals<K, T> {
+    pub rows: Vec<(K, T)>,
     index: Map<K, usize>,
     last: usize,
 }
 
-impl<K> Default for Totals<K> {
+impl<K, T> Default for Totals<K, T> {
     fn default() -> Self {
         Self { rows: Vec::new(), index: Map::default(), last: 0 }
     }
 }
 
-impl<K: Copy + Eq + std::hash::Hash> Totals<K> {
-    #[inline]
-    fn entry(&mut self, key: K) -> &mut IoTotals {
+impl<K: Copy + Eq + std::hash::Hash, T: Default> Totals<K, T> {
+    #[inline(always)]
+    pub fn entry(&mut self, key: K) -> &mut T {
         if self.rows.get(self.last).is_none_or(|(last, _)| *last != key) {
             self.last = *self.index.entry(key).or_insert_with(|| {
-                self.rows.push((key, IoTotals::default()));
+                self.rows.push((key, T::default()));
                 self.rows.len() - 1
             });
         }

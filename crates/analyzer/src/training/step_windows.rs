@@ -50,6 +50,7 @@ fn of_process(job: &Job, marks: &Marks, process: usize) -> Vec<Window> {
     let mut placed: Vec<(Place, &Mark)> =
         marks.of(process).iter().map(|mark| (locate(epochs, (mark.start, mark.end), true, &mut hint), mark)).collect();
     placed.retain(|&(place, mark)| place != Place::Around && mark.role != Some(Role::Epoch));
+    let by_tags = !marks.of(process).iter().any(|mark| matches!(mark.role, Some(Role::Step | Role::Wait)));
     let mut steps: Vec<Window> = Vec::new();
     for same in placed.chunk_by(|a, b| a.0 == b.0) {
         let slot = match same[0].0 {
@@ -57,7 +58,8 @@ fn of_process(job: &Job, marks: &Marks, process: usize) -> Vec<Window> {
             _ => job.epochs.outside(),
         };
         let marks: Vec<&Mark> = same.iter().map(|&(_, mark)| mark).collect();
-        for step in numbered(&within_epoch(job, &marks)) {
+        for step in numbered(&within_epoch(job, &marks, by_tags && (epochs.is_empty() || slot != job.epochs.outside())))
+        {
             if let Some(before) = steps.last_mut() {
                 before.end = before.end.min(step.start);
             }
@@ -67,8 +69,11 @@ fn of_process(job: &Job, marks: &Marks, process: usize) -> Vec<Window> {
     steps
 }
 
-/// By step regions; else from each wait for a batch through the work on it; else by tags.
-fn within_epoch(job: &Job, marks: &[&Mark]) -> Vec<Draft> {
+/// By step regions, or else from each wait for a batch through the work on it. Tags serve where neither exists.
+fn within_epoch(job: &Job, marks: &[&Mark], by_tags: bool) -> Vec<Draft> {
+    if by_tags {
+        return from_tags(marks.iter().filter_map(|&mark| Some((mark, mark.step?))));
+    }
     let region = |mark: &&Mark| {
         let number = split_number(&job.kinds[mark.kind as usize].name).1;
         Draft { start: mark.start, end: mark.end, tag: number.or(mark.step) }
@@ -100,5 +105,5 @@ fn within_epoch(job: &Job, marks: &[&Mark]) -> Vec<Draft> {
     if has_work && !worked {
         drafts.pop();
     }
-    if drafts.is_empty() { from_tags(marks.iter().filter_map(|&mark| Some((mark, mark.step?)))) } else { drafts }
+    drafts
 }

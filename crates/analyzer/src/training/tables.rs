@@ -186,7 +186,7 @@ pub fn rank_epochs(job: &Job) -> Vec<RankEpoch> {
 }
 
 pub fn epochs(job: &Job) -> Vec<Epoch> {
-    let (ranks, busy) = rayon::join(|| rank_epochs(job), || read_busy_by_epoch(job));
+    let (ranks, busy) = (rank_epochs(job), read_busy_by_epoch(job));
     let mut epochs = epochs_of(&ranks);
     for epoch in &mut epochs {
         let slot = job.epochs.numbers.partition_point(|&number| epoch.epoch.is_none_or(|epoch| number < epoch));

@@ -33,7 +33,7 @@ pub enum Place {
 }
 
 /// `hint` is where the previous event fell, which is usually right again.
-#[inline]
+#[inline(always)]
 pub(super) fn locate(windows: &[Window], (start, end): Interval, is_region: bool, hint: &mut usize) -> Place {
     if windows.get(*hint).is_none_or(|window| !(window.start..window.end).contains(&start)) {
         *hint = windows.partition_point(|window| window.end <= start);

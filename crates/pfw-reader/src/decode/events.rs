@@ -157,12 +157,13 @@ impl Builder {
     pub(super) fn thread(&mut self, fields: &impl Fields, ts: Option<i64>) -> u32 {
         let (pid, tid) = (fields.int(Role::Pid), fields.int(Role::Tid));
         let host = fields.key(Role::HostHash).or_else(|| fields.key(Role::HostName)).unwrap_or_default();
-        let key = ThreadKey { pid: pid.unwrap_or(NULL), tid: tid.unwrap_or(NULL), host };
-        if let Some((last, thread)) = self.last_thread
-            && last == key
+        let (pid, tid) = (pid.unwrap_or(NULL), tid.unwrap_or(NULL));
+        if let Some((last, thread)) = &self.last_thread
+            && (last.pid == pid) & (last.tid == tid) & last.host.same(host)
         {
-            return thread;
+            return *thread;
         }
+        let key = ThreadKey { pid, tid, host };
         let thread = match self.threads.get(&key) {
             Some(&thread) => thread,
             None => self.new_thread(key, fields.key(Role::HostHash), fields.text(Role::HostName)),
@@ -211,7 +212,7 @@ impl Builder {
             return fields.text(Role::FileName).map(|path| self.spelled(path));
         };
         Some(match self.last_hash {
-            Some((last, name)) if last == hash => name,
+            Some((last, name)) if last.same(hash) => name,
             _ => self.hashed(hash, fields.text(Role::FileHash)?),
         })
     }

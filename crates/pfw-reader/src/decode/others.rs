@@ -16,8 +16,8 @@ const REFERENCES: [Reference; 4] = [
 ];
 
 /// Keeps the hashes of strings apart from those of files, with which they may collide.
-fn string_key(Key([low, high]): Key) -> Key {
-    Key([low, !high])
+fn string_key(Key([a, b, c, d]): Key) -> Key {
+    Key([a, b, !c, !d])
 }
 
 impl Builder {

@@ -1,4 +1,5 @@
-//! Resolves file and string hashes: by the latest earlier definition in the same file, then by any file's.
+//! Resolves file and string hashes: by the latest earlier definition in the same file, or else by the last in
+//! the first file that has one.
 
 use dft_model::{Map, NO_FILE, Severity, Strings};
 use rayon::prelude::*;
@@ -49,7 +50,9 @@ pub(super) fn resolve(splits: &[Split], notes: &[&Notes], files: &mut Strings) -
             let all = &definitions[key];
             let earlier = all[..all.partition_point(|&(split, _)| split < index)].last();
             let in_same_file = earlier.filter(|&&(split, _)| splits[split].input == splits[index].input);
-            let Some(&(_, id)) = in_same_file.or(all.first()) else { continue };
+            let of_first_file =
+                || all.iter().take_while(|&&(split, _)| splits[split].input == splits[all[0].0].input).last();
+            let Some(&(_, id)) = in_same_file.or_else(of_first_file) else { continue };
             ids[*name as usize] = id;
             if in_same_file.is_none() && all.iter().any(|&(_, other)| other != id) {
                 ambiguous.push((index, *name));
@@ -80,7 +83,7 @@ impl Resolved {
         for &(split, name) in &self.ambiguous {
             let hash = decoded[split].notes.names.text.get(name as usize);
             problems.add(problems.input_of(split), "ambiguous_hash", Severity::Warning, 1, || {
-                format!("other inputs define hash {hash} as different names; the first was taken")
+                format!("other inputs define hash {hash} as different names; the first input's was taken")
             });
         }
     }

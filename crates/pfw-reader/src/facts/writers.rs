@@ -97,6 +97,9 @@ impl Writers {
                 let unit =
                     unit.unwrap_or_else(|| undeclared_unit(thread.first_ts, context.latest_unit, &units_anywhere));
                 let (pid, tid, timed) = (thread.pid, thread.tid, thread.first_ts.is_some());
+                if timed {
+                    context.unit_of_pid.insert(pid, unit);
+                }
                 all.of_split[index].push(Writer { input: split.input, host, pid, tid, unit, starts: None, timed });
             }
             for page in &notes.id_pages {
