@@ -83,13 +83,14 @@ impl Writers {
                     }
                     HostRef::Unknown => None,
                 };
-                if let Some(host) = stated.map(|host| all.hosts.intern(&host)) {
-                    context.host_of_pid.insert(thread.pid, host);
+                let stated = stated.map(|host| all.hosts.intern(&host));
+                if let Some(host) = stated {
+                    context.host_of_pid.entry(thread.pid).or_insert(host);
                     for (split, local) in context.hostless.remove(&thread.pid).unwrap_or_default() {
                         all.of_split[split][local].host = host;
                     }
                 }
-                let host = context.host_of_pid.get(&thread.pid).copied().unwrap_or_else(|| {
+                let host = stated.or(context.host_of_pid.get(&thread.pid).copied()).unwrap_or_else(|| {
                     context.hostless.entry(thread.pid).or_default().push((index, local));
                     all.hosts.intern(&Host::File(split.input, context.part))
                 });
