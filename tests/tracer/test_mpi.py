@@ -4,7 +4,7 @@ import json
 import sys
 
 import pytest
-from support import BINARY
+from support import BINARY, rows, sql
 from tracing import PROGRAMS, Trace, record, require, run
 
 # For ranks 0, 1 and 2 in turn, the ints sent and received.
@@ -45,6 +45,12 @@ def test_a_c_program_has_exact_messages_collectives_and_files(mpi, messages, dat
     assert len({it["comm"] for it in events if "tag" in it}) == 1
     assert [it["name"] for it in events if it.get("ret") == -1] == ["MPI_Send"] * 3
 
+    analysed = "select sender, receiver, tag, bytes from messages where recv_ns >= send_ns order by 1, 2, 3"
+    assert sql(analysed, traces) == expected
+    assert sql("select kind from problems", traces) == []
+    gathered = "select rank, root, bytes_sent, bytes_received from collectives where op = 'gather' order by 1"
+    assert sql(gathered, traces) == [(0, 1, 40, 0), (1, 1, 40, 120), (2, 1, 40, 0)]
+
     for name, ints in COLLECTIVES.items():
         assert [(it["sent"] / 4, it["received"] / 4) for it in events if it["name"] == name] == ints, name
     assert {it["root"] for it in events if "root" in it} == {1}
@@ -74,6 +80,23 @@ def test_mpi4py_has_exact_totals(mpi, data, traces):
         "bcast_bytes": total(lambda event: event["name"] == "MPI_Bcast"),
         "allreduce_bytes": total(lambda event: event["name"] == "MPI_Allreduce"),
     }
+
+
+def test_the_analyses_see_messages_and_do_not_add_mpi_io_to_posix(mpi, data, traces, tmp_path):
+    command = [*mpi.launch(2), BINARY, "record", "-o", traces, mpi.bin / "python", PROGRAMS / "mpi_scenario.py", data]
+    truth = json.loads(run(command).stdout)
+    run([BINARY, "merge", traces, "-o", tmp_path / "merged.pfw"])
+    # A copy beside the originals must not count twice.
+    for inputs in ([traces], [tmp_path / "merged.pfw"], [traces, tmp_path / "merged.pfw"]):
+        assert rows("summary", *inputs, "--path", data)["bytes_read"] == truth["bytes_read"]
+        assert sql("select sum(bytes_read) from file_io where layer = 'mpiio'", *inputs) == [
+            (truth["mpiio_bytes_read"],)
+        ]
+        assert [(row["sender"], row["receiver"], row["bytes"]) for row in rows("comm", *inputs)] == [
+            (0, 1, 16384),
+            (1, 0, 16384),
+        ]
+        assert sql("select sum(bytes) from events where name = 'MPI_Bcast'", *inputs) == [(truth["bcast_bytes"],)]
 
 
 def test_a_job_ends_when_only_one_rank_is_traced(mpi, messages, data, traces):

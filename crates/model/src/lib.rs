@@ -15,7 +15,7 @@ mod problem;
 mod recording;
 pub mod table;
 
-pub use communication::{Collective, Message};
+pub use communication::{COLLECTIVES, Channel, Collective, Endpoint, Inbox, Message};
 pub use darshan::{DarshanFacts, DarshanLog, DarshanModule, DarshanMount};
 pub use details::{
     AccessCounters, GpuStream, Heatmap, Instant, InstantRole, RankShare, RawRecords, SIZE_BINS, Transfers,
@@ -26,7 +26,7 @@ pub use format::{Candidate, Format, Progress, Request};
 pub use intern::{Interner, Strings, escape_invalid_utf8};
 pub use kind::{Kind, Layer, Op};
 pub use problem::{Problem, Severity};
-pub use recording::{Aggregate, FileCounters, Metadata, Process, Recording, Sample, Source, Thread};
+pub use recording::{Aggregate, FileCounters, Metadata, Place, Process, Recording, Sample, Source, Thread};
 
 /// A shared, immutable string.
 pub type Text = std::sync::Arc<str>;

@@ -19,6 +19,7 @@ pub struct Recording {
     pub counters: Vec<FileCounters>,
     pub samples: Vec<Sample>,
     pub metadata: Vec<Metadata>,
+    pub places: Vec<Place>,
     pub problems: Vec<Problem>,
     /// Each receiver's messages lie together, in the order in which they were sent.
     pub messages: Vec<Message>,
@@ -132,6 +133,16 @@ pub struct Metadata {
     pub args: String,
 }
 
+/// A line of the program at which regions of one kind were marked.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Place {
+    pub kind: u32,
+    /// `file:line`.
+    pub source: Text,
+    /// Their summed time in the input's own unit: only for choosing among places.
+    pub weight: i64,
+}
+
 impl Recording {
     /// Adds what another reader found.
     pub fn absorb(&mut self, mut other: Recording) {
@@ -168,6 +179,7 @@ impl Recording {
         }));
         self.samples.extend(other.samples.into_iter().map(|s| Sample { thread: s.thread + threads, ..s }));
         self.metadata.extend(other.metadata.into_iter().map(|m| Metadata { thread: m.thread + threads, ..m }));
+        self.places.extend(other.places.into_iter().map(|p| Place { kind: kinds[p.kind as usize], ..p }));
         self.messages.extend(other.messages.into_iter().map(|m| Message {
             send_thread: m.send_thread + threads,
             recv_thread: m.recv_thread.map(|thread| thread + threads),

@@ -1,41 +1,13 @@
 //! Sends, receives and collective operations, and the matching of sends with receives.
 
-use dft_model::{Collective, Map, Message, Severity};
+use dft_model::{COLLECTIVES, Channel, Collective, Endpoint, Inbox, Map, Message, Severity};
 use rayon::prelude::*;
 
-use super::encoding::{UNDEFINED, size};
+use super::encoding::size;
 use super::local::table;
 use super::location::LocationReader;
 use crate::cursor::Cursor;
 use crate::inputs::Tally;
-
-#[rustfmt::skip]
-const COLLECTIVES: [&str; 23] = [
-    "barrier", "bcast", "gather", "gatherv", "scatter", "scatterv", "allgather", "allgatherv", "alltoall", "alltoallv",
-    "alltoallw", "allreduce", "reduce", "reduce_scatter", "scan", "exscan", "reduce_scatter_block", "create_handle",
-    "destroy_handle", "allocate", "deallocate", "create_handle_and_allocate", "destroy_handle_and_deallocate",
-];
-
-/// Messages of one channel arrive in the order in which they were sent. Unknown ranks are `UNDEFINED`.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Channel {
-    receiver: u32,
-    sender: u32,
-    comm: u32,
-    tag: u32,
-}
-
-#[derive(Clone, Copy)]
-struct Endpoint {
-    channel: Channel,
-    /// Receives are matched in the order in which they were posted, not that in which they completed.
-    posted_ns: i64,
-    /// Breaks ties of `posted_ns`.
-    posted_index: u32,
-    thread: u32,
-    time_ns: i64,
-    bytes: i64,
-}
 
 /// What one location sent and received.
 #[derive(Default)]
@@ -103,7 +75,7 @@ impl LocationReader<'_> {
         if peer.is_none() {
             self.data.tally.warn("unknown_peer", || format!("rank {rank} of communicator {comm} is not defined"));
         }
-        let (own, peer) = (self.rank.unwrap_or(UNDEFINED), peer.unwrap_or(UNDEFINED));
+        let (own, peer) = (self.rank.unwrap_or(Channel::UNKNOWN), peer.unwrap_or(Channel::UNKNOWN));
         let (sender, receiver) = if is_send { (own, peer) } else { (peer, own) };
         Some(Channel { receiver, sender, comm, tag })
     }
@@ -126,51 +98,21 @@ impl LocationReader<'_> {
 
 /// Pairs each send with its receive. `traffic` has an entry for each thread.
 pub fn match_messages(traffic: Vec<Traffic>, tally: &mut Tally) -> Vec<Message> {
-    let mut inboxes: std::collections::BTreeMap<u32, [Vec<Endpoint>; 2]> = Default::default();
+    let mut inboxes: std::collections::BTreeMap<u32, Inbox> = Default::default();
     for (thread, traffic) in traffic.into_iter().enumerate() {
-        for (side, endpoints) in [traffic.sends, traffic.receives].iter().enumerate() {
+        for (is_send, endpoints) in [(true, traffic.sends), (false, traffic.receives)] {
             for run in endpoints.chunk_by(|a, b| a.channel.receiver == b.channel.receiver) {
-                let inbox = &mut inboxes.entry(run[0].channel.receiver).or_default()[side];
-                inbox.extend(run.iter().map(|&endpoint| Endpoint { thread: thread as u32, ..endpoint }));
+                let inbox = inboxes.entry(run[0].channel.receiver).or_default();
+                let side = if is_send { &mut inbox.sends } else { &mut inbox.receives };
+                side.extend(run.iter().map(|&endpoint| Endpoint { thread: thread as u32, ..endpoint }));
             }
         }
     }
-    let receives: usize = inboxes.values().map(|[_, receives]| receives.len()).sum();
-    let matched: Vec<_> = inboxes.into_par_iter().map(|(_, inbox)| match_inbox(inbox)).collect();
+    let receives: usize = inboxes.values().map(|inbox| inbox.receives.len()).sum();
+    let matched: Vec<_> = inboxes.into_par_iter().map(|(_, inbox)| inbox.into_messages()).collect();
     let messages = matched.concat();
-    let received = messages.iter().filter(|message| message.recv_ns.is_some()).count();
-    tally.add("unmatched_send", Severity::Warning, messages.len() - received, || {
-        "sends without a receive in the trace have no recv_ns".into()
-    });
-    tally.add("unmatched_receive", Severity::Warning, receives - received, || {
-        "receives without a send in the trace are left out".into()
-    });
-    messages
-}
-
-fn match_inbox(mut inbox: [Vec<Endpoint>; 2]) -> Vec<Message> {
-    for endpoints in &mut inbox {
-        endpoints.sort_by_key(|endpoint| (endpoint.channel, endpoint.posted_ns, endpoint.posted_index));
+    for (kind, count, detail) in Inbox::leftovers(&messages, receives) {
+        tally.add(kind, Severity::Warning, count, || detail.into());
     }
-    let [sends, receives] = inbox;
-    let mut receives = receives.iter().peekable();
-    let defined = |id| Some(id).filter(|&id| id != UNDEFINED);
-    let pair = |send: &Endpoint| {
-        while receives.next_if(|receive| receive.channel < send.channel).is_some() {}
-        let receive = receives.next_if(|receive| receive.channel == send.channel);
-        Message {
-            send_thread: send.thread,
-            recv_thread: receive.map(|receive| receive.thread),
-            sender: defined(send.channel.sender),
-            receiver: defined(send.channel.receiver),
-            comm: defined(send.channel.comm),
-            tag: defined(send.channel.tag),
-            bytes: send.bytes,
-            send_ns: send.time_ns,
-            recv_ns: receive.map(|receive| receive.time_ns),
-        }
-    };
-    let mut messages: Vec<_> = sends.iter().map(pair).collect();
-    messages.sort_by_key(|message| message.send_ns);
     messages
 }

@@ -86,8 +86,9 @@ impl Builder {
         event.id = fields.int(Role::Id);
         event.epoch = fields.int(Role::Epoch);
         event.step = fields.int(Role::Step);
-        if let Some(op) = op {
-            self.describe_io(&mut event, op, returns, fields);
+        match op {
+            Some(op) => self.describe_io(&mut event, op, returns, fields),
+            None => self.describe_region(&mut event, fields),
         }
         if self.columns.file {
             event.file = self.file(fields);

@@ -5,6 +5,7 @@
 mod events;
 mod notes;
 mod others;
+mod regions;
 
 use std::path::Path;
 
@@ -12,6 +13,7 @@ use dft_model::{Error, Kind, Result, Severity};
 pub(crate) use events::Builder;
 use memchr::{memchr, memchr_iter, memmem};
 pub(crate) use notes::*;
+pub(crate) use regions::{MpiNote, Part};
 
 use crate::calls::{Returns, classify};
 use crate::json::{Phase, Record, nests_too_deep, repair};

@@ -2,6 +2,7 @@
 
 use dft_model::{Aggregate, Interner, Kind, Map, Metadata, Severity, Text, TextColumn};
 
+use super::MpiNote;
 use crate::fields::Key;
 use crate::text::Damage;
 
@@ -24,6 +25,9 @@ pub(crate) struct Notes {
     pub aggregates: Vec<Aggregate>,
     pub samples: Vec<SampleNote>,
     pub metadata: Vec<Metadata>,
+    pub mpi: Vec<MpiNote>,
+    /// For each local kind and `source` argument: that text, and the regions' summed time.
+    pub places: Map<(u32, Key), (Text, i64)>,
     pub doubts: Vec<Doubt>,
     pub damage: Vec<Damage>,
     /// A plain file turned out to have gzip data appended.

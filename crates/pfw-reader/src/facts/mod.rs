@@ -3,6 +3,7 @@
 mod names;
 mod problems;
 mod processes;
+mod regions;
 mod repeats;
 mod side_records;
 mod units;
@@ -85,6 +86,8 @@ pub(crate) fn settle(splits: &[Split], decoded: &mut [Decoded]) -> Result<(Recor
         facts.splits.push(SplitFacts { threads, units, kinds, files, fractions, repeated, resolved_args });
     }
     side_records::gather(splits, decoded, &facts, &writers, &mut recording, &mut problems);
+    regions::gather_mpi(decoded, &facts, &mut recording, &mut problems);
+    recording.places = regions::gather_places(decoded, &facts);
     recording.problems = problems.finish();
     Ok((recording, facts))
 }

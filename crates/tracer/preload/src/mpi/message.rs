@@ -1,7 +1,7 @@
 //! Point-to-point calls.
 //!
-//! A send is recorded where it begins, with `to`. A receive is recorded where it completes, with `from` and the time
-//! at which it was `posted`, which gives the order of matching. A call with several gets an `MPI_message` event of no
+//! A send is recorded where it begins, with `to`. A receive is recorded where it completes, with `from` and how
+//! long ago it was posted, which gives the order of matching. A call with several gets an `MPI_message` event of no
 //! length for each after the first.
 
 use alloc::collections::BTreeMap;
@@ -212,22 +212,20 @@ fn complete(call: &mut Call, requests: usize, count: c_int, which: Which, status
 }
 
 fn record(call: &Call, ends: impl IntoIterator<Item = End>) {
-    let numbers = |end: End| {
+    let numbers = |end: End, event_start: u64| {
+        let posted_ns_ago = end.posted.map(|posted| event_start as i64 - posted as i64).filter(|&ago| ago != 0);
         [
             (if end.posted.is_some() { "from" } else { "to" }, Some(end.peer)),
             ("tag", Some(end.tag.into())),
             ("comm", Some(end.comm)),
             ("bytes", Some(end.bytes)),
-            // For a blocking receive it is the event's own start.
-            ("posted", end.posted.filter(|&posted| posted != call.span.start).map(|posted| posted as i64)),
+            ("posted_ns_ago", posted_ns_ago),
         ]
     };
     let mut ends = ends.into_iter();
-    call.record(ends.next().map(numbers).as_ref().map_or(&[], |numbers| numbers));
+    call.record(ends.next().map(|end| numbers(end, call.span.start)).as_ref().map_or(&[], |numbers| numbers));
     for end in ends {
         let time = if end.posted.is_some() { call.span.end } else { call.span.start };
-        let mut numbers = numbers(end);
-        numbers[4].1 = end.posted.map(|posted| posted as i64);
-        call.record_as("MPI_message", Span { start: time, end: time }, None, &numbers);
+        call.record_as("MPI_message", Span { start: time, end: time }, None, &numbers(end, time));
     }
 }
