@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import BINARY
+from support import BINARY, rows
 from tracing import Trace, record, run
 
 SPIN = "import time\nheld = b'x' * (200 << 20)\nwhile time.process_time() < 1: pass"
@@ -44,6 +44,11 @@ def busy_seconds(trace, name, *keys):
     return sum(share / 100 * (end - start) / 1e9 for share, start, end in zip(shares, times, times[1:], strict=False))
 
 
+def require_disk(folder):
+    if not Path(f"/sys/dev/block/{os.major(folder.stat().st_dev)}:{os.minor(folder.stat().st_dev)}").exists():
+        pytest.skip("the temporary folder is not on a disk")
+
+
 def test_a_spinning_process_shows_in_its_own_and_the_hosts_counters(traces):
     record(traces, [sys.executable, "-c", SPIN], ["--sample-every", "50ms"])
     trace = Trace(traces)
@@ -56,14 +61,22 @@ def test_a_spinning_process_shows_in_its_own_and_the_hosts_counters(traces):
 
 
 def test_a_synced_write_reaches_the_device_once(data, traces):
-    if not Path(f"/sys/dev/block/{os.major(data.stat().st_dev)}:{os.minor(data.stat().st_dev)}").exists():
-        pytest.skip("the temporary folder is not on a disk")
+    require_disk(data)
     write = "dd if=/dev/zero bs=1M count=32 conv=fsync status=none"
     # The first writer lives long enough to be sampled, and its parent then inherits its counts.
     record(traces, ["sh", "-c", f"({write} of=a; sleep 0.3); sleep 0.2; {write} of=b"], cwd=data)
     trace = Trace(traces)
     assert total(trace, "process", "write_bytes") == pytest.approx(64 << 20, rel=0.1)
     assert total(trace, "disk.", "write_bytes") >= 64 << 20
+
+
+def test_a_file_is_read_from_the_disk_and_then_from_the_page_cache(data, tmp_path):
+    require_disk(data)
+    run(["dd", "if=/dev/urandom", "of=f", "bs=1M", "count=32", "conv=fsync", "oflag=nocache"], cwd=data)
+    run(["dd", "if=f", "iflag=nocache", "count=0"], cwd=data)
+    for name, share in (("cold", 0), ("warm", 1)):
+        record(tmp_path / name, ["dd", "if=f", "of=/dev/null", "bs=1M"], cwd=data)
+        assert rows("summary", tmp_path / name)["cached_share"] == pytest.approx(share, abs=0.1)
 
 
 def test_traffic_shows_on_its_interface(traces):

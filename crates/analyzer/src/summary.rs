@@ -10,6 +10,7 @@ use crate::io::{
     Bandwidth, GroupBy, IoTotals, RequestSize, bandwidth_rows, counted_request_sizes, is_all_counted, totals_by,
 };
 use crate::job::Job;
+use crate::system::{Phase, System};
 use crate::training::Epoch;
 use crate::units::ratio;
 
@@ -47,6 +48,8 @@ table! {
         read_bandwidth: Option<f64>,
         /// Bytes written a second of busy time.
         write_bandwidth: Option<f64>,
+        /// The share of the bytes read that needed no device; null without sampled counters.
+        cached_share: Option<f64>,
     }
 }
 
@@ -116,6 +119,7 @@ pub struct Summary {
     /// Without `read_busy_ns`.
     pub epochs: Vec<Epoch>,
     pub darshan_estimate: Vec<Estimate>,
+    pub phases: Vec<Phase>,
     pub findings: Vec<Finding>,
 }
 
@@ -142,6 +146,7 @@ impl Summary {
             bytes_written: evidence.io.write.bytes.get(),
             read_bandwidth: whole.as_ref().and_then(|whole| whole.read_bandwidth),
             write_bandwidth: whole.as_ref().and_then(|whole| whole.write_bandwidth),
+            cached_share: evidence.system.as_ref().and_then(System::cached_share),
         };
         Self {
             headline,
@@ -151,6 +156,7 @@ impl Summary {
             darshan_estimate: darshan::estimate(job),
             top_files: top_files(job, files),
             top_regions: calls(job, &evidence, false),
+            phases: evidence.system.as_ref().map(System::phases).unwrap_or_default(),
             findings: evidence.findings(),
             epochs: evidence.epochs,
         }
@@ -165,6 +171,7 @@ impl Summary {
             ("top_files", Row::batch(&self.top_files)),
             ("top_regions", Row::batch(&self.top_regions)),
             ("darshan_estimate", Row::batch(&self.darshan_estimate)),
+            ("phases", Row::batch(&self.phases)),
             ("findings", Row::batch(&self.findings)),
         ]
     }

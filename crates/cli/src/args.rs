@@ -127,6 +127,27 @@ pub enum Command {
         #[command(flatten)]
         source: Source,
     },
+    /// The job's repeating phase, found without marks: each repeat's time and I/O, and the outliers
+    #[command(
+        after_help = "Examples:\n  dft-analyze iterations traces/\n  dft-analyze iterations traces/ --each MPI_Allreduce"
+    )]
+    Iterations {
+        /// Begin a repeat at each call or region of this name [default: find the outermost loop]
+        #[arg(long, value_name = "NAME")]
+        each: Option<String>,
+        #[command(flatten)]
+        top: Top,
+        #[command(flatten)]
+        source: Source,
+    },
+    /// What limited each stretch of the job: CPU, disk, page cache, network or GPU
+    #[command(after_help = "Example:\n  dft-analyze phases traces/")]
+    Phases {
+        #[command(flatten)]
+        top: Top,
+        #[command(flatten)]
+        source: Source,
+    },
     /// Sizes, sharing, access patterns and repeated reads, by file
     #[command(after_help = "Examples:\n  dft-analyze files traces/\n  dft-analyze files traces/ --by pattern")]
     Files {

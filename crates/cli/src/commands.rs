@@ -48,6 +48,13 @@ pub fn run(cli: Cli) -> Result<u8, Failure> {
             };
             console.show(&table(&console, &source, name, &[])?, top, views::epochs)
         }
+        Command::Iterations { each, top, source } => {
+            let answer = table(&console, &source, "iterations", each.as_deref().as_slice())?;
+            console.show(&answer, Some(&top), views::iterations)
+        }
+        Command::Phases { top, source } => {
+            console.show(&table(&console, &source, "phases", &[])?, Some(&top), views::phases)
+        }
         Command::Files { by, top, source } => {
             console.show(&table(&console, &source, "files", &[by.name()])?, Some(&top), views::files)
         }

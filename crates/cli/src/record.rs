@@ -54,11 +54,8 @@ pub fn run(console: &Console, args: &Args) -> u8 {
 
 fn present(console: &Console, args: &dft_record::Args, trace: &Trace) -> Result<(), Failure> {
     let (mut out, folder) = (Vec::from(b"\n"), trace.folder.to_string_lossy());
-    if !args.system_only {
-        commands::summary(console, &*console.open_paths(&trace.files, Options::default())?, &mut out)?;
-        writeln!(out)?;
-    }
-    writeln!(out, "The trace is in {} (run {}).", printable(&folder), trace.run_id)?;
+    commands::summary(console, &*console.open_paths(&trace.files, Options::default())?, &mut out)?;
+    writeln!(out, "\nThe trace is in {} (run {}).", printable(&folder), trace.run_id)?;
     if args.has_default_scope() {
         writeln!(out, "It leaves out the system's and Python's own files; --include and --all-files widen that,")?;
         writeln!(out, "and --only and --exclude narrow it.")?;

@@ -6,13 +6,15 @@
 mod balance;
 mod counters;
 mod requests;
+mod system;
 mod training;
 
 use dft_model::table;
 
 use crate::io::{AccessStats, Breakdown, IoTotals, access_stats, totals_by};
 use crate::job::Job;
-use crate::training::{Epoch, RankEpoch, epochs_of, rank_epochs};
+use crate::system::System;
+use crate::training::{Epoch, RankEpoch, Role, epochs_of, rank_epochs};
 use crate::units::ratio;
 
 table! {
@@ -43,6 +45,8 @@ const RULES: &[(Rule, f64)] = &[
     (training::few_loader_workers, 0.05),
     (training::blocking_checkpoints, 0.05),
     (training::slow_first_epoch, 0.02),
+    (system::idle_gpu, 0.05),
+    (system::write_back_throttling, 0.05),
     (requests::small_requests, 0.05),
     (requests::metadata_storm, 0.05),
     (requests::failed_lookups, 0.01),
@@ -73,6 +77,7 @@ pub struct Evidence<'a> {
     pub rank_epochs: Vec<RankEpoch>,
     /// Without the row for what lies outside them.
     pub epochs: Vec<Epoch>,
+    pub system: Option<System>,
 }
 
 impl<'a> Evidence<'a> {
@@ -83,7 +88,16 @@ impl<'a> Evidence<'a> {
         let mut io = IoTotals::default();
         io_by_rank.iter().for_each(|(_, totals)| io.merge(totals));
         let epochs = epochs_of(&rank_epochs).into_iter().filter(|epoch| epoch.epoch.is_some()).collect();
-        Self { job, io, io_by_rank, breakdown, access, rank_epochs, epochs }
+        Self { job, io, io_by_rank, breakdown, access, rank_epochs, epochs, system: System::of(job) }
+    }
+
+    /// Where the program spent most time in regions of a role, as ` at train.py:12`, if the trace says.
+    fn place_of(&self, role: Role) -> String {
+        let places = self.job.places.iter().filter(|place| self.job.roles.get(place.kind) == Some(role));
+        places
+            .max_by_key(|place| (place.weight, &place.source))
+            .map(|place| format!(" at {}", place.source))
+            .unwrap_or_default()
     }
 
     pub fn findings(&self) -> Vec<Finding> {

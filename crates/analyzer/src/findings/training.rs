@@ -1,7 +1,7 @@
 //! Rules about epochs.
 
 use super::{Evidence, Finding, median, share};
-use crate::training::{Epoch, RankEpoch};
+use crate::training::{Epoch, RankEpoch, Role};
 use crate::units::{bytes, counted, duration, percent};
 
 fn total(epochs: &[Epoch], time: fn(&Epoch) -> Option<i64>) -> Option<i64> {
@@ -28,7 +28,8 @@ pub(super) fn input_bound(evidence: &Evidence) -> Option<Finding> {
             let (waited, part, wall) = (duration(stall), percent(share(stall, wall)), duration(wall));
             let io =
                 exposed.map(|ns| format!("; I/O that compute did not hide took {}", duration(ns))).unwrap_or_default();
-            let text = format!("a rank waited {waited} for its next batch, {part} of {wall} of training{io}");
+            let place = evidence.place_of(Role::Wait);
+            let text = format!("a rank waited {waited} for its next batch{place}, {part} of {wall} of training{io}");
             (stall, text, exposed.is_none_or(|exposed| 2 * exposed >= stall))
         }
         // Without marked waits, reading that compute does not hide is the nearest measure.
@@ -104,8 +105,9 @@ pub(super) fn blocking_checkpoints(evidence: &Evidence) -> Option<Finding> {
         cost_ns: blocked,
         cost_share: None,
         evidence: format!(
-            "a rank spent {} in checkpoints without computing, and wrote {}",
+            "a rank spent {} in checkpoints{} without computing, and wrote {}",
             duration(blocked),
+            evidence.place_of(Role::Checkpoint),
             bytes(written)
         ),
         advice: "Checkpoint less often, write in the background, or write to node-local storage and copy later.".into(),

@@ -7,6 +7,7 @@ use super::{Heatmaps, job_ops, job_totals};
 use crate::Answer;
 use crate::intervals::{Bins, Interval};
 use crate::job::Job;
+use crate::system::{Limit, loads};
 use crate::units::{self, SECOND, per_second};
 
 const MAX_BINS: usize = 1_000_000;
@@ -40,6 +41,14 @@ table! {
         meta_per_s: Option<f64>,
         /// The mean number of I/O calls in progress.
         concurrency: Option<f64>,
+        /// How busy a host's cores were. This and the rest are null without sampled counters.
+        cpu_share: Option<f64>,
+        /// How busy a host's busiest disk was.
+        disk_share: Option<f64>,
+        /// How busy the GPUs in use were.
+        gpu_share: Option<f64>,
+        /// As in `phases`.
+        limited_by: Option<Limit>,
     }
 }
 
@@ -118,12 +127,14 @@ pub fn timeline(job: &Job, bins: Bins) -> Result<Answer> {
     let shown: i64 = activity.iter().map(|bin| bin.bytes[0] + bin.bytes[1]).sum();
     let untimed = Some(totals.data().bytes.or_zero() - shown).filter(|&bytes| bytes > 0 && !job.counters.is_empty());
     notes.extend(untimed.map(|bytes| format!("{} are known only as totals, and are in no bin", units::bytes(bytes))));
-    if heatmaps.is_empty() && activity.iter().all(|bin| bin.calls == [0; 3]) {
+    if heatmaps.is_empty() && job.samples.is_empty() && activity.iter().all(|bin| bin.calls == [0; 3]) {
         let cause = if totals.is_empty() { "has no I/O calls" } else { "has only totals for the whole run" };
         return Err(Error::Missing(format!("a timeline needs I/O calls with their times, and this trace {cause}")));
     }
 
+    let loads = if job.samples.is_empty() { Vec::new() } else { loads(job, bins) };
     let row = |(index, bin): (usize, Activity)| {
+        let load = loads.get(index).copied().unwrap_or_default();
         let (bytes_read, bytes_written) =
             (totals.read.bytes.get().and(Some(bin.bytes[0])), totals.write.bytes.get().and(Some(bin.bytes[1])));
         let rate = |amount| per_second(amount, Some(bins.width));
@@ -144,6 +155,10 @@ pub fn timeline(job: &Job, bins: Bins) -> Result<Answer> {
             ops_per_s: rate(calls.map(|calls| calls[0] + calls[1])),
             meta_per_s: rate(meta_calls),
             concurrency: calls.map(|_| bin.busy_ns as f64 / bins.width as f64),
+            cpu_share: load.cpu_share,
+            disk_share: load.disk_share,
+            gpu_share: load.gpu_share,
+            limited_by: load.limit(),
         }
     };
     Ok(Answer::of(&activity.into_iter().enumerate().map(row).collect::<Vec<_>>()).with_notes(notes))

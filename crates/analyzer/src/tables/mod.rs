@@ -16,7 +16,9 @@ use crate::compare::{self, Change, Run};
 use crate::darshan::{self, RawTable};
 use crate::findings::{self, Finding};
 use crate::io::{self, Bandwidth, CachePoint, FileGroup, FileIo, TimeBin};
+use crate::iterations::{Iteration, iterations};
 use crate::summary::{Headline, Summary};
+use crate::system::{Phase, phases};
 use crate::training::{self, Epoch, RankEpoch, Step};
 use crate::{Answer, Job, Trace, units};
 
@@ -84,6 +86,8 @@ pub static TABLES: &[Computed] = &[
     Computed::new::<Epoch>(0..=0, |trace, _| of_training(trace, training::epochs)),
     Computed::new::<RankEpoch>(0..=0, |trace, _| of_training(trace, training::rank_epochs)),
     Computed::new::<Step>(0..=0, |trace, _| of_training(trace, training::steps)),
+    Computed::new::<Iteration>(0..=1, |trace, marker| iterations(&*trace.job()?, marker.first().map(String::as_str))),
+    Computed::new::<Phase>(0..=0, |trace, _| phases(&*trace.job()?)),
     Computed::new::<Bandwidth>(0..=2, |trace, arguments| {
         let (by, layer) = (choice(arguments, 0)?.unwrap_or(io::GroupBy::Job), choice(arguments, 1)?);
         Ok(io::bandwidth(&*trace.job()?, by, layer))

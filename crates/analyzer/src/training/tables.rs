@@ -305,7 +305,9 @@ pub fn notes(job: &Job) -> Vec<String> {
     let has_markers = || job.metadata.iter().any(|record| record.name.as_deref() == Some("epoch.start"));
     let mut notes = vec![match names(Role::Epoch) {
         _ if job.epochs.numbers.is_empty() => {
-            "no epochs: the trace has no epoch regions, markers or tags; name a region with --epoch-region".into()
+            "no epochs: the trace has no epoch regions, markers or tags; name a region with --epoch-region, \
+             or let `dft-analyze iterations` find the loop"
+                .into()
         }
         _ if job.epochs.from_tags => "epochs: from epoch tags".into(),
         Some(names) if has_markers() => format!("epochs: {names}, and epoch.start markers"),

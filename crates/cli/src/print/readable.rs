@@ -10,8 +10,21 @@ use dft_model::table::RecordBatch;
 use super::Grid;
 
 /// Integers that name something, and get no thousands separators.
-const IDENTIFIERS: [&str; 12] =
-    ["epoch", "step", "rank", "slowest_rank", "process", "parent", "pid", "tid", "sender", "receiver", "tag", "device"];
+const IDENTIFIERS: [&str; 13] = [
+    "iteration",
+    "epoch",
+    "step",
+    "rank",
+    "slowest_rank",
+    "process",
+    "parent",
+    "pid",
+    "tid",
+    "sender",
+    "receiver",
+    "tag",
+    "device",
+];
 
 /// Looks up the cells of a table by column name.
 #[derive(Clone, Copy)]

@@ -46,7 +46,13 @@ pub fn timeline(rows: &RecordBatch, out: &mut dyn Write) -> io::Result<()> {
         charts.extend(figures.drain(..2));
     }
     figures.retain(|&(_, column)| cells.float(column, 0).is_some());
-    let width = (terminal_width().unwrap_or(100).saturating_sub(44 + 14 * charts.len()) / charts.len()).clamp(8, 50);
+    let sampled = [("CPU", "cpu_share"), ("disk", "disk_share"), ("GPU", "gpu_share"), ("limit", "limited_by")];
+    let is_known = |column| rows.column_by_name(column).is_some_and(|array| array.null_count() < array.len());
+    let sampled: Vec<_> = sampled.into_iter().filter(|&(_, column)| is_known(column)).collect();
+    let fixed_width = 44 + 9 * sampled.len();
+    figures.extend(sampled);
+    let width =
+        (terminal_width().unwrap_or(100).saturating_sub(fixed_width + 14 * charts.len()) / charts.len()).clamp(8, 50);
     let mut header = vec![("time", true)];
     header.extend(charts.iter().flat_map(|&(title, _)| [(title, true), ("", false)]));
     header.extend(figures.iter().map(|&(title, _)| (title, true)));
@@ -97,6 +103,36 @@ pub fn epochs(rows: &RecordBatch, out: &mut dyn Write) -> io::Result<()> {
     readable(rows, &columns, out)?;
     let outside = (0..rows.num_rows()).any(|row| Cells(rows).int("epoch", row).is_none());
     if outside { writeln!(out, "(epoch - is what lies outside every epoch)") } else { Ok(()) }
+}
+
+pub fn iterations(rows: &RecordBatch, out: &mut dyn Write) -> io::Result<()> {
+    let columns = [
+        "iteration",
+        "wall_ns",
+        "bytes_read=read",
+        "bytes_written=written",
+        "io_calls=I/O calls",
+        "io_ns=I/O time",
+        "outlier",
+    ];
+    readable(rows, &columns, out)
+}
+
+pub fn phases(rows: &RecordBatch, out: &mut dyn Write) -> io::Result<()> {
+    let columns = [
+        "elapsed_ns=from",
+        "dur_ns=for",
+        "limited_by",
+        "io_share=in I/O",
+        "cores",
+        "cpu_share=host CPU",
+        "disk_share=disk busy",
+        "disk_bandwidth=disk",
+        "network_bandwidth=network",
+        "dirty_bytes=dirty",
+        "gpu_share=GPU",
+    ];
+    readable(rows, &columns, out)
 }
 
 pub fn files(rows: &RecordBatch, out: &mut dyn Write) -> io::Result<()> {

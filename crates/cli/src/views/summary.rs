@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use dft_analyzer::io::RequestSize;
 use dft_analyzer::summary::{Headline, Summary};
+use dft_analyzer::system::limit_shares;
 use dft_analyzer::units::{self, counted};
 use dft_model::table::Row;
 
@@ -74,8 +75,14 @@ fn headline(summary: &Summary) -> Grid {
     grid.push(["Trace".into(), what]);
     grid.push(["Wall time".into(), wall]);
     if !(summary.layers.is_empty() && summary.operations.is_empty()) {
-        grid.push(["Read".into(), moved(job.bytes_read, job.read_bandwidth)]);
+        let cached = job.cached_share.map(|share| format!(", {} from the page cache", units::percent(share)));
+        grid.push(["Read".into(), moved(job.bytes_read, job.read_bandwidth) + &cached.unwrap_or_default()]);
         grid.push(["Written".into(), moved(job.bytes_written, job.write_bandwidth)]);
+    }
+    let shares = limit_shares(&summary.phases).into_iter().take(SHOWN - 1);
+    let limits: Vec<_> = shares.map(|(limit, share)| format!("{} {}", limit.name(), units::percent(share))).collect();
+    if !limits.is_empty() {
+        grid.push(["Limited by".into(), limits.join(", ")]);
     }
     grid
 }
