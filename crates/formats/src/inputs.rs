@@ -19,7 +19,7 @@ pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
 }
 
 pub fn read_all(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(path.metadata().map_err(Error::io(path))?.len() as usize);
     open(path)?.read_to_end(&mut bytes).map_err(Error::io(path))?;
     Ok(bytes)
 }
@@ -112,9 +112,14 @@ pub fn read_each<T: Send>(
     }
 }
 
-pub fn join(recordings: impl IntoIterator<Item = Recording>, problems: Vec<Problem>) -> Recording {
+pub fn join(recordings: Vec<Recording>, problems: Vec<Problem>) -> Recording {
     let mut all = Recording { problems, ..Recording::default() };
-    recordings.into_iter().for_each(|recording| all.absorb(recording));
+    let counters: usize = recordings.iter().map(|recording| recording.access.len()).sum();
+    for recording in recordings {
+        all.absorb(recording);
+        // These rows are large, and growing by doubling would touch their memory three times.
+        all.access.reserve_exact(counters - all.access.len());
+    }
     all
 }
 

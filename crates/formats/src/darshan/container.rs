@@ -4,13 +4,11 @@ use std::path::Path;
 
 use dft_model::{Error, Map, Result, Text};
 
+use super::streams::{Compression, Streams};
 use crate::cursor::{Cursor, padded_text, text};
 use crate::inputs::Tally;
 
 const MAGIC: i64 = 6_567_223;
-/// Deflate cannot expand by more than 1032 times; bzip2 can, and is held to this or to `INFLATED_FLOOR`.
-const MAX_EXPANSION: usize = 1100;
-const INFLATED_FLOOR: usize = 64 << 20;
 
 /// Modules in the order of their header slots, each with the log version that introduced its slot.
 const SLOTS: [(&str, u32); 18] = [
@@ -34,10 +32,6 @@ const SLOTS: [(&str, u32); 18] = [
     ("DAOS", 341),
 ];
 
-dft_model::named_enum! {
-    pub enum Compression { Zlib = "zlib", Bzip2 = "bzip2", None = "none" }
-}
-
 #[derive(Clone, Copy)]
 pub struct Region {
     pub offset: u64,
@@ -58,7 +52,7 @@ pub struct Module {
 }
 
 pub struct Container<'a> {
-    bytes: &'a [u8],
+    pub bytes: &'a [u8],
     pub version: Text,
     /// The version without its dot, such as 341.
     pub number: u32,
@@ -110,23 +104,17 @@ impl<'a> Container<'a> {
         Ok(Self { bytes, version, number, big_endian, compression, job, names, modules })
     }
 
-    /// A region's intact content. A compressed stream that fails its checksum is dropped, with all after it.
-    pub fn inflate(&self, region: Region, what: &str, tally: &mut Tally) -> Vec<u8> {
+    pub fn streams(&self, region: Region) -> Streams<'a> {
         let clamp = |offset: u64| offset.min(self.bytes.len() as u64) as usize;
         let stored = &self.bytes[clamp(region.offset)..clamp(region.offset.saturating_add(region.length))];
-        let cut_off = region.ends_after(self.bytes.len());
-        let (content, stopped_at) = match self.compression {
-            Compression::None => (stored.to_vec(), None),
-            Compression::Zlib => inflate_streams(stored, cut_off, flate2::Decompress::new(true)),
-            Compression::Bzip2 => inflate_streams(stored, cut_off, bzip2::Decompress::new(false)),
-        };
-        if cut_off {
-            let end = self.bytes.len();
-            tally.damage("truncated", || format!("the file ends at offset {end}, before the end of the {what} region"));
-        } else if let Some(offset) = stopped_at {
-            let offset = region.offset + offset as u64;
-            tally.damage("corrupt", || format!("the {what} region cannot be inflated from offset {offset}"));
-        }
+        Streams::new(stored, region.offset, region.ends_after(self.bytes.len()), self.compression)
+    }
+
+    /// All of a region's intact content.
+    pub fn inflate(&self, region: Region, what: &str, tally: &mut Tally) -> Vec<u8> {
+        let mut streams = self.streams(region);
+        let content = streams.next(usize::MAX);
+        streams.report(what, self.bytes.len(), tally);
         content
     }
 
@@ -214,61 +202,4 @@ fn parse_job(mut cursor: Cursor, number: u32) -> Option<Job> {
         command: command.join("\n").trim().into(),
         mounts: lines.filter_map(mount).map(|(fs_type, path)| (fs_type.into(), path.into())).collect(),
     })
-}
-
-trait Decoder {
-    /// Returns the bytes consumed, the bytes produced, and whether the stream ended; `None` if it is corrupt.
-    fn step(&mut self, input: &[u8], output: &mut [u8]) -> Option<(usize, usize, bool)>;
-    fn restart(&mut self);
-}
-
-impl Decoder for flate2::Decompress {
-    fn step(&mut self, input: &[u8], output: &mut [u8]) -> Option<(usize, usize, bool)> {
-        let before = (self.total_in(), self.total_out());
-        let ended = self.decompress(input, output, flate2::FlushDecompress::None).ok()? == flate2::Status::StreamEnd;
-        Some(((self.total_in() - before.0) as usize, (self.total_out() - before.1) as usize, ended))
-    }
-
-    fn restart(&mut self) {
-        self.reset(true);
-    }
-}
-
-impl Decoder for bzip2::Decompress {
-    fn step(&mut self, input: &[u8], output: &mut [u8]) -> Option<(usize, usize, bool)> {
-        let before = (self.total_in(), self.total_out());
-        let ended = self.decompress(input, output).ok()? == bzip2::Status::StreamEnd;
-        Some(((self.total_in() - before.0) as usize, (self.total_out() - before.1) as usize, ended))
-    }
-
-    fn restart(&mut self) {
-        *self = Self::new(false);
-    }
-}
-
-/// Inflates streams that lie back to back. Also returns the offset of the first that is not sound, if any.
-fn inflate_streams(stored: &[u8], cut_off: bool, mut decoder: impl Decoder) -> (Vec<u8>, Option<usize>) {
-    let limit = (stored.len() * MAX_EXPANSION).max(INFLATED_FLOOR);
-    let mut content = Vec::with_capacity(stored.len() * 4);
-    let (mut consumed, mut filled) = (0, 0);
-    let mut sound = (0, 0);
-    while sound.0 < stored.len() && filled <= limit {
-        if filled == content.len() {
-            // Small steps keep the zeroed bytes in the cache until they are overwritten.
-            content.resize(filled + filled.clamp(8 << 10, 256 << 10), 0);
-        }
-        let Some((read, written, ended)) = decoder.step(&stored[consumed..], &mut content[filled..]) else { break };
-        (consumed, filled) = (consumed + read, filled + written);
-        if ended {
-            sound = (consumed, filled);
-            decoder.restart();
-        } else if read + written == 0 {
-            if cut_off {
-                sound.1 = filled;
-            }
-            break;
-        }
-    }
-    content.truncate(sound.1);
-    (content, (sound.0 < stored.len()).then_some(sound.0))
 }

@@ -146,6 +146,8 @@ impl LogReader<'_> {
         let fields = Fields::new(layout);
         let is_stream = |record: &Record| record.count(&fields.stream_opens) > Some(0);
         let mut owners = Vec::with_capacity(records.len());
+        self.out.counters.reserve_exact(records.len());
+        self.out.access.reserve_exact(records.len());
         for record in &records {
             let thread = self.thread(record.rank(), None);
             let Some(layer) = layer_of(layout.module) else {

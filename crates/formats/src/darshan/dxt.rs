@@ -9,7 +9,11 @@ use rayon::prelude::*;
 
 use super::layout::nanoseconds;
 use super::log::LogReader;
+use super::streams::Streams;
 use crate::cursor::{Cursor, padded_text};
+
+/// Segments are decoded in batches of about this size, while the next batch is inflated.
+const BATCH_BYTES: usize = 4 << 20;
 
 /// The reads, or the writes, of one rank on one file.
 struct Run<'a> {
@@ -58,44 +62,71 @@ fn split(mut segments: Cursor, size: usize) -> impl Iterator<Item = Cursor> {
 }
 
 impl LogReader<'_> {
-    pub fn read_dxt(&mut self, size: usize, mut content: Cursor, summary: &mut DarshanModule) {
-        let is_posix = &*summary.module == "DXT_POSIX";
-        let (layer, cat, counted_by) =
-            if is_posix { (Layer::Posix, "POSIX", "POSIX") } else { (Layer::Mpiio, "MPIIO", "MPI-IO") };
-        let (mut ranks, mut ids, mut records) = (BTreeMap::<i64, Vec<Run>>::new(), Set::new(), 0);
-        let mut whole = true;
-        while whole && !content.is_empty() {
-            let header = (|| {
-                let (id, rank, _shared) = (content.u64()?, content.i64()?, content.i64()?);
-                Some((id, rank, content.take(64)?, [(Op::Write, content.i64()?), (Op::Read, content.i64()?)]))
-            })();
-            let Some((id, rank, host, counts)) = header.filter(|header| header.3.iter().all(|(_, n)| *n >= 0)) else {
-                whole = false;
-                break;
+    pub fn read_dxt(&mut self, size: usize, big_endian: bool, streams: &mut Streams, summary: &mut DarshanModule) {
+        let (mut ids, mut content) = (Vec::new(), streams.next(BATCH_BYTES));
+        loop {
+            let is_last = streams.is_done();
+            let mut rest = Cursor::new(&content, big_endian);
+            let decode = || {
+                let ranks = self.index_records(size, &mut rest, is_last, &mut ids);
+                self.add_segments(size, &ranks, summary);
             };
+            let (mut next, ()) = rayon::join(|| streams.next(BATCH_BYTES), decode);
+            if is_last {
+                if !rest.is_empty() {
+                    self.bad_record(summary, ids.len());
+                }
+                break;
+            }
+            // A record can go on in the next stream.
+            content.drain(..content.len() - rest.rest.len());
+            if content.is_empty() { content = next } else { content.append(&mut next) }
+        }
+        (summary.records, summary.files) = (Some(ids.len() as i64), Some(ids.iter().collect::<Set<_>>().len() as i64));
+    }
+
+    /// Takes whole records from `content`, adds their ids to `ids`, and returns their runs by rank.
+    fn index_records<'a>(
+        &mut self,
+        size: usize,
+        content: &mut Cursor<'a>,
+        is_last: bool,
+        ids: &mut Vec<u64>,
+    ) -> BTreeMap<i64, Vec<Run<'a>>> {
+        // Unless the file is cut off, a count that exceeds the rest is wrong, and what follows need not be segments.
+        let may_end_early = is_last && self.module_is_cut_off;
+        let record = |content: &mut Cursor<'a>| {
+            let (id, rank, _shared, host) = (content.u64()?, content.i64()?, content.i64()?, content.take(64)?);
+            let [writes, reads] = [content.i64()?, content.i64()?].map(|count| {
+                content
+                    .take_items(count, size)
+                    .or_else(|| (may_end_early && count > 0).then(|| std::mem::take(content)))
+            });
+            Some((id, rank, padded_text(host.rest), [(Op::Write, writes?), (Op::Read, reads?)]))
+        };
+        let (mut ranks, mut ahead) = (BTreeMap::<i64, Vec<Run>>::new(), *content);
+        while let Some((id, rank, host, runs)) = record(&mut ahead) {
+            *content = ahead;
             let (thread, file) = (self.thread(rank, None), self.file(id));
-            let (process, host) = (self.out.process_of(thread), padded_text(host.rest));
+            let process = self.out.process_of(thread);
             if rank >= 0 && !host.is_empty() {
                 self.out.processes[process].host.get_or_insert_with(|| host.into());
             }
-            for (op, count) in counts {
-                let segments = content.take_items(count, size).unwrap_or_else(|| {
-                    whole = false;
-                    // In a file that is not cut off, the count is wrong and what follows need not be segments.
-                    let rest = std::mem::take(&mut content);
-                    if self.module_is_cut_off { rest } else { Cursor::default() }
-                });
+            for (op, segments) in runs {
                 for pthread in split(segments, size).map_while(pthread_of) {
                     self.thread(rank, Some(pthread));
                 }
                 ranks.entry(rank.max(-1)).or_default().push(Run { file, op, segments });
             }
-            ids.insert(id);
-            records += 1;
+            ids.push(id);
         }
-        if !whole {
-            self.bad_record(summary, records);
-        }
+        ranks
+    }
+
+    fn add_segments(&mut self, size: usize, ranks: &BTreeMap<i64, Vec<Run>>, summary: &mut DarshanModule) {
+        let is_posix = &*summary.module == "DXT_POSIX";
+        let (layer, cat, counted_by) =
+            if is_posix { (Layer::Posix, "POSIX", "POSIX") } else { (Layer::Mpiio, "MPIIO", "MPI-IO") };
         let mut kind =
             |op: Op| self.out.kinds.intern(&Kind { name: op.name().into(), cat: cat.into(), io: Some((layer, op)) });
         let common = Segments {
@@ -108,7 +139,6 @@ impl LogReader<'_> {
             columns: self.columns,
         };
         let decoded: Vec<_> = ranks.par_iter().map(|(&rank, runs)| common.decode(rank, runs, layer)).collect();
-        (summary.records, summary.files) = (Some(records as i64), Some(ids.len() as i64));
         for (chunks, totals, untimed) in decoded {
             self.out.events.extend(chunks);
             self.tally.add("bad_segment", Severity::Damage, untimed, || {

@@ -5,7 +5,6 @@ use std::path::Path;
 use dft_model::{
     Columns, DarshanLog, DarshanModule, DarshanMount, Map, Process, Recording, Result, Severity, Text, Thread,
 };
-use rayon::prelude::*;
 
 use super::container::{Container, Job, Module};
 use super::dxt::segment_bytes;
@@ -64,15 +63,9 @@ pub fn read(path: &Path, bytes: &[u8], columns: Columns) -> Result<Log> {
         template: &template,
     };
     let source: Text = path.to_string_lossy().into();
-    let inflate = |module: &Module| {
-        let mut tally = Tally::default();
-        (container.inflate(module.region, &module.name, &mut tally), tally)
-    };
-    let contents: Vec<_> = container.modules.par_iter().map(inflate).collect();
-    for (module, (content, tally)) in container.modules.iter().zip(contents) {
-        reader.tally.merge(tally);
+    for module in &container.modules {
         reader.module_is_cut_off = module.region.ends_after(bytes.len());
-        reader.read_module(&source, module, Cursor::new(&content, container.big_endian));
+        reader.read_module(&source, &container, module);
     }
     reader.describe(&source, &container);
     let LogReader { out: mut recording, tally, .. } = reader;
@@ -92,7 +85,7 @@ pub fn process_of_rank(template: &Process, rank: i64) -> Process {
 }
 
 impl LogReader<'_> {
-    fn read_module(&mut self, source: &Text, module: &Module, content: Cursor) {
+    fn read_module(&mut self, source: &Text, container: &Container, module: &Module) {
         let mut summary = DarshanModule {
             source: source.clone(),
             module: module.name.clone(),
@@ -106,10 +99,16 @@ impl LogReader<'_> {
             agg_time_by_slowest: None,
             agg_perf_by_slowest: None,
         };
+        if let Some(size) = segment_bytes(&module.name, module.version) {
+            let mut streams = container.streams(module.region);
+            self.read_dxt(size, container.big_endian, &mut streams, &mut summary);
+            streams.report(&module.name, container.bytes.len(), &mut self.tally);
+            return self.out.darshan.modules.push(summary);
+        }
+        let content = container.inflate(module.region, &module.name, &mut self.tally);
+        let content = Cursor::new(&content, container.big_endian);
         if let Some(layout) = Layout::find(&module.name, module.version) {
             self.read_counters(layout, content, &mut summary);
-        } else if let Some(size) = segment_bytes(&module.name, module.version) {
-            self.read_dxt(size, content, &mut summary);
         } else {
             // These two begin with a record about the job, and then have one for each rank or node.
             let count = |first: usize, each: usize| content.rest.len().checked_sub(first).map(|rest| 1 + rest / each);

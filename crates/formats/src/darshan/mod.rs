@@ -11,6 +11,7 @@ mod layout;
 mod log;
 mod lustre;
 mod raw;
+mod streams;
 
 use std::path::PathBuf;
 
@@ -42,6 +43,6 @@ impl Format for Darshan {
             Ok((fingerprint(&bytes), log))
         })?;
         jobs::assemble(&mut logs);
-        Ok(join(logs.into_iter().map(|log| log.recording), problems))
+        Ok(join(logs.into_iter().map(|log| log.recording).collect(), problems))
     }
 }

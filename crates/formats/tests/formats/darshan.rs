@@ -180,3 +180,15 @@ fn damage_keeps_what_is_intact() {
     let recording = read_log(&LogWriter { nprocs: 1 << 50, ..LogWriter::default() }.record(10, 1, &absurd));
     assert_eq!((recording.event_count(), problems(&recording)), (0, vec![("bad_record", 1), ("ranks_not_listed", 1)]));
 }
+
+#[test]
+fn a_record_can_span_streams_and_batches() {
+    let reads: Vec<_> = (0..200_000).map(|index| (index, 1, index as f64, index as f64)).collect();
+    let mut log = LogWriter::default().dxt(1, 0, &[], &reads).dxt(2, 1, &[], &reads[..5]);
+    let content: Vec<u8> = log.records.drain(..).flat_map(|record| record.2).collect();
+    log.records = content.chunks(999_999).map(|part| (10, 1, part.to_vec())).collect();
+    let recording = read_log(&log);
+    let offsets = recording.events.iter().flat_map(|chunk| chunk.offset.iter().copied());
+    assert!(offsets.eq((0..200_000).chain(0..5)));
+    assert_eq!((recording.darshan.modules[0].records, problems(&recording)), (Some(2), vec![]));
+}
