@@ -61,9 +61,9 @@ fn rewrite(job: &Job, thread: u32, calls: &[Call]) -> Vec<EventChunk> {
             out.args.push_with(|text| {
                 let args = chunk.args.get(row);
                 text.push_str(&args[..args.len() - 1]);
-                for (key, value) in [("bytes", chunk.bytes[row]), ("offset", chunk.offset[row])] {
+                for (key, value) in [("bytes", known(chunk.bytes[row])), ("offset", chunk.offset.get(row))] {
                     let comma = if text.ends_with('{') { "" } else { "," };
-                    known(value).into_iter().for_each(|value| _ = write!(text, r#"{comma}"{key}":{value}"#));
+                    value.into_iter().for_each(|value| _ = write!(text, r#"{comma}"{key}":{value}"#));
                 }
                 text.push('}');
             });

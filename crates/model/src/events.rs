@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Integers;
+
 /// Stands for unknown in an integer column; [`known`] reads it.
 pub const NULL: i64 = i64::MIN;
 /// Stands for unknown in [`EventChunk::file`].
@@ -69,11 +71,11 @@ pub struct EventChunk {
     pub kind: Vec<u32>,
     pub start: Vec<i64>,
     pub dur: Vec<i64>,
-    pub id: Vec<i64>,
+    pub id: Integers,
     pub bytes: Vec<i64>,
     pub failed: Vec<Option<bool>>,
     pub file: Vec<u32>,
-    pub offset: Vec<i64>,
+    pub offset: Integers,
     /// One JSON object a row. [`push`](Self::push) leaves this to the reader, which writes the text in place.
     pub args: TextColumn,
     /// Only the rows that have a tag, in row order.
@@ -82,17 +84,14 @@ pub struct EventChunk {
 
 impl EventChunk {
     pub fn with_capacity(rows: usize, columns: Columns) -> Self {
-        let optional = |wanted| if wanted { rows } else { 0 };
         Self {
             thread: Vec::with_capacity(rows),
             kind: Vec::with_capacity(rows),
             start: Vec::with_capacity(rows),
             dur: Vec::with_capacity(rows),
-            id: Vec::with_capacity(rows),
             bytes: Vec::with_capacity(rows),
             failed: Vec::with_capacity(rows),
-            file: Vec::with_capacity(optional(columns.file)),
-            offset: Vec::with_capacity(optional(columns.offset)),
+            file: Vec::with_capacity(if columns.file { rows } else { 0 }),
             ..Self::default()
         }
     }
@@ -114,14 +113,14 @@ impl EventChunk {
         self.kind.push(event.kind);
         self.start.push(event.start_ns);
         self.dur.push(event.dur_ns);
-        self.id.push(event.id.unwrap_or(NULL));
+        self.id.push(event.id);
         self.bytes.push(event.bytes.unwrap_or(NULL));
         self.failed.push(event.failed);
         if columns.file {
             self.file.push(event.file.unwrap_or(NO_FILE));
         }
         if columns.offset {
-            self.offset.push(event.offset.unwrap_or(NULL));
+            self.offset.push(event.offset);
         }
     }
 
@@ -136,15 +135,31 @@ impl EventChunk {
         self.file.get(row).copied().filter(|&file| file != NO_FILE)
     }
 
+    /// A copy in no more memory than its rows need.
+    pub fn compacted(&self) -> Self {
+        Self {
+            thread: self.thread.clone(),
+            kind: self.kind.clone(),
+            start: self.start.clone(),
+            dur: self.dur.clone(),
+            id: self.id.packed(),
+            bytes: self.bytes.clone(),
+            failed: self.failed.clone(),
+            file: self.file.clone(),
+            offset: self.offset.packed(),
+            args: self.args.clone(),
+            tags: self.tags.clone(),
+        }
+    }
+
     /// Removes the rows and keeps the memory.
     pub fn clear(&mut self) {
         [&mut self.thread, &mut self.kind, &mut self.file].into_iter().for_each(Vec::clear);
-        [&mut self.start, &mut self.dur, &mut self.id, &mut self.bytes, &mut self.offset]
-            .into_iter()
-            .for_each(Vec::clear);
+        [&mut self.start, &mut self.dur, &mut self.bytes].into_iter().for_each(Vec::clear);
+        self.id.clear();
+        self.offset.clear();
         self.failed.clear();
-        self.args.text.clear();
-        self.args.ends.clear();
+        self.args.clear();
         self.tags.clear();
     }
 
@@ -157,8 +172,17 @@ impl EventChunk {
         for column in [&mut self.thread, &mut self.kind, &mut self.file] {
             filter(column, keep);
         }
-        for column in [&mut self.start, &mut self.dur, &mut self.id, &mut self.bytes, &mut self.offset] {
+        for column in [&mut self.start, &mut self.dur, &mut self.bytes] {
             filter(column, keep);
+        }
+        for column in [&mut self.id, &mut self.offset] {
+            *column = column
+                .iter()
+                .zip(keep)
+                .filter(|(_, keep)| **keep)
+                .map(|(value, _)| value)
+                .collect::<Integers>()
+                .packed();
         }
         filter(&mut self.failed, keep);
         self.args = self.args.iter().zip(keep).filter(|(_, keep)| **keep).map(|(text, _)| text).collect();
@@ -202,6 +226,11 @@ impl TextColumn {
 
     pub fn is_empty(&self) -> bool {
         self.ends.is_empty()
+    }
+
+    pub fn clear(&mut self) {
+        self.text.clear();
+        self.ends.clear();
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &str> {

@@ -9,6 +9,7 @@ mod details;
 mod error;
 mod events;
 mod format;
+mod integers;
 mod intern;
 mod kind;
 mod problem;
@@ -23,6 +24,7 @@ pub use details::{
 pub use error::{Error, Result};
 pub use events::{CHUNK_ROWS, Columns, Event, EventChunk, NO_FILE, NULL, Tags, TextColumn, known};
 pub use format::{Candidate, Format, Progress, Request};
+pub use integers::Integers;
 pub use intern::{Interner, Strings, escape_invalid_utf8};
 pub use kind::{Kind, Layer, Op};
 pub use problem::{Problem, Severity};

@@ -10,7 +10,7 @@ use dft_model::{CHUNK_ROWS, Columns, Error, EventChunk, Progress, Recording, Res
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::decode::{Builder, Decoder, Notes};
+use crate::decode::{Builder, BuilderMemory, Decoder, Notes};
 use crate::facts::{self, RunFacts};
 use crate::shape::Shapes;
 use crate::text::{Buffer, GZIP_MAGIC, Records};
@@ -150,7 +150,7 @@ impl Scan {
         let mut chunks = Vec::new();
         while reader.fill_chunk(progress)? {
             // A copy is exactly as large as its rows, and the working chunk stays warm in the cache.
-            chunks.push(reader.builder.chunk.clone());
+            chunks.push(reader.builder.chunk.compacted());
         }
         Ok(Decoded { chunks, notes: reader.close(scratch) })
     }
@@ -161,7 +161,7 @@ impl Scan {
 struct Scratch {
     piece: Buffer,
     shapes: Shapes,
-    chunk: EventChunk,
+    memory: BuilderMemory,
 }
 
 #[derive(Default)]
@@ -187,7 +187,7 @@ impl SplitReader {
             path: split.path.clone(),
             unreported_bytes: split.range.clone(),
             tuning,
-            builder: Builder::new(scan.columns, std::mem::take(&mut scratch.chunk)),
+            builder: Builder::new(scan.columns, std::mem::take(&mut scratch.memory)),
             scratch,
         })
     }
@@ -213,10 +213,11 @@ impl SplitReader {
     }
 
     pub fn close(mut self, pool: &ScratchPool) -> Notes {
-        self.scratch.chunk = std::mem::take(&mut self.builder.chunk);
+        let notes;
+        (notes, self.scratch.memory) = self.builder.finish();
         if let Ok(mut pool) = pool.0.lock() {
             pool.push(self.scratch);
         }
-        self.builder.finish()
+        notes
     }
 }

@@ -155,7 +155,7 @@ fn spelled(recording: &Recording) -> Vec<String> {
             lines.push(format!(
                 "{:?} {:?} {:?} {:?} {}",
                 (&process.host, process.pid, thread.tid, &recording.kinds[chunk.kind[row] as usize]),
-                [chunk.id[row], chunk.start[row], chunk.dur[row], chunk.bytes[row], chunk.offset[row]],
+                (chunk.id.get(row), chunk.start[row], chunk.dur[row], chunk.bytes[row], chunk.offset.get(row)),
                 (chunk.failed[row], tags),
                 chunk.file_at(row).map(|file| recording.files.get(file)),
                 chunk.args.get(row),

@@ -5,7 +5,7 @@
 use std::fmt::Write;
 use std::hash::BuildHasher;
 
-use dft_model::{EventChunk, Map, Process, Recording, Set, known};
+use dft_model::{EventChunk, Map, Process, Recording, Set};
 
 use crate::json::{edit_args, quoted};
 
@@ -170,7 +170,7 @@ impl<'a> Writer<'a> {
         let mut digits = itoa::Buffer::new();
         let in_unit = |time: i64| if self.unit == 1 { time } else { time / 1000 };
         out.push('{');
-        if let Some(id) = known(chunk.id[row]) {
+        if let Some(id) = chunk.id.get(row) {
             out.extend([r#""id":"#, digits.format(id), ","]);
         }
         out.extend([&*self.kinds[chunk.kind[row] as usize], &self.threads[chunk.thread[row] as usize]]);

@@ -162,7 +162,7 @@ impl Exporter<'_> {
         };
         chunk.file_at(row).into_iter().for_each(|file| add(r#""file":"#, &self.files[file as usize]));
         known(chunk.bytes[row]).into_iter().for_each(|bytes| add(r#""bytes":"#, &bytes));
-        known(chunk.offset[row]).into_iter().for_each(|offset| add(r#""offset":"#, &offset));
+        chunk.offset.get(row).into_iter().for_each(|offset| add(r#""offset":"#, &offset));
         out.push_str("}}");
     }
 

@@ -67,7 +67,7 @@ fn moves_of(job: &Job, ops: &[Option<Op>], chunk: &EventChunk) -> Bucket<Move> {
     for (row, (&kind, &thread)) in chunk.kind.iter().zip(&chunk.thread).enumerate() {
         let Some(op @ (Op::Open | Op::Seek | Op::Read | Op::Write)) = ops[kind as usize] else { continue };
         let Some(file) = chunk.file_at(row).filter(|_| chunk.failed[row] != Some(true)) else { continue };
-        let (bytes, offset) = (chunk.bytes[row], chunk.offset.get(row).copied().unwrap_or(NULL));
+        let (bytes, offset) = (chunk.bytes[row], chunk.offset.get(row).unwrap_or(NULL));
         let latest = &mut latest[thread as usize % 256];
         let last =
             bucket.items_mut().get_mut(*latest).filter(|last: &&mut Move| (last.thread, last.file) == (thread, file));

@@ -1,7 +1,6 @@
 //! The job's I/O over time.
 
 use dft_model::{Error, Op, Result, known, table};
-use rayon::prelude::*;
 
 use super::{Heatmaps, job_ops, job_totals};
 use crate::Answer;
@@ -85,8 +84,7 @@ pub fn timeline(job: &Job, bins: Bins) -> Result<Answer> {
     let totals = job_totals(job);
     let heatmaps = Heatmaps::of(job);
     let empty = || vec![Activity::default(); bins.count];
-    let share = job.events.len().div_ceil(rayon::current_num_threads()).max(1);
-    let parts = job.events.par_chunks(share).map(|chunks| {
+    let parts = job.map_shares(|chunks| {
         let mut activity = empty();
         for chunk in chunks {
             for (row, &kind) in chunk.kind.iter().enumerate() {
@@ -105,7 +103,7 @@ pub fn timeline(job: &Job, bins: Bins) -> Result<Answer> {
         }
         activity
     });
-    let mut activity = parts.reduce(empty, |mut sums, part| {
+    let mut activity = parts.into_iter().fold(empty(), |mut sums, part| {
         for (sum, bin) in sums.iter_mut().zip(part) {
             sum.bytes = std::array::from_fn(|class| sum.bytes[class] + bin.bytes[class]);
             sum.calls = std::array::from_fn(|class| sum.calls[class] + bin.calls[class]);

@@ -212,23 +212,24 @@ where
 {
     let io: Vec<_> = job.kinds.iter().map(|kind| kind.io).collect();
     let counted = job.per_thread(|thread| job.process(thread).counted);
-    let mut parts = job.map_chunks(|chunk| {
+    let parts = job.map_shares(|chunks| {
         let (mut totals, mut hint) = (Totals::<K, IoTotals>::default(), 0);
-        for (row, (&kind, &thread)) in chunk.kind.iter().zip(&chunk.thread).enumerate() {
-            let Some((layer, op)) = io[kind as usize].filter(|_| !counted[thread as usize]) else { continue };
-            let calls = IoCalls::of_event(chunk, row, layer, op);
-            if let Some(key) = key(&calls, &mut hint) {
-                totals.entry(key).add(&calls);
+        for chunk in chunks {
+            for (row, (&kind, &thread)) in chunk.kind.iter().zip(&chunk.thread).enumerate() {
+                let Some((layer, op)) = io[kind as usize].filter(|_| !counted[thread as usize]) else { continue };
+                let calls = IoCalls::of_event(chunk, row, layer, op);
+                if let Some(key) = key(&calls, &mut hint) {
+                    totals.entry(key).add(&calls);
+                }
             }
         }
-        totals.rows.shrink_to_fit();
         totals.rows
     });
     let mut untimed = Totals::<K, IoTotals>::default();
     for_each_untimed(job, |calls| key(calls, &mut 0).into_iter().for_each(|key| untimed.entry(key).add(calls)));
-    parts.push(untimed.rows);
 
-    let mut order: Vec<(K, &IoTotals)> = parts.iter().flatten().map(|(key, totals)| (*key, totals)).collect();
+    let mut order: Vec<(K, &IoTotals)> =
+        parts.iter().flatten().chain(&untimed.rows).map(|(key, totals)| (*key, totals)).collect();
     order.par_sort_unstable_by_key(|&(key, _)| key);
     let sum = |same: &[(K, &IoTotals)]| {
         let mut sum = *same[0].1;
@@ -245,7 +246,7 @@ pub fn job_totals(job: &Job) -> IoTotals {
 /// Sums by key, for keys that mostly come in runs.
 pub(crate) struct Totals<K, T> {
     pub rows: Vec<(K, T)>,
-    index: Map<K, usize>,
+    index: Map<K, u32>,
     last: usize,
 }
 
@@ -261,8 +262,8 @@ impl<K: Copy + Eq + std::hash::Hash, T: Default> Totals<K, T> {
         if self.rows.get(self.last).is_none_or(|(last, _)| *last != key) {
             self.last = *self.index.entry(key).or_insert_with(|| {
                 self.rows.push((key, T::default()));
-                self.rows.len() - 1
-            });
+                self.rows.len() as u32 - 1
+            }) as usize;
         }
         &mut self.rows[self.last].1
     }

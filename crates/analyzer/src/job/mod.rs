@@ -143,6 +143,11 @@ impl Job {
         self.events.par_iter().map(work).collect()
     }
 
+    /// As [`map_chunks`](Self::map_chunks), for results too large to have one a chunk: each thread takes its share.
+    pub fn map_shares<T: Send>(&self, work: impl Fn(&[EventChunk]) -> T + Sync + Send) -> Vec<T> {
+        self.events.par_chunks(self.events.len().div_ceil(rayon::current_num_threads()).max(1)).map(work).collect()
+    }
+
     /// When an event ran, on the aligned clock.
     #[inline]
     pub fn aligned(&self, chunk: &EventChunk, row: usize) -> Interval {

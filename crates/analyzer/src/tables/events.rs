@@ -153,8 +153,8 @@ impl EventColumns {
                 ("start_ns", ..) => integers(&chunk.start[rows]),
                 ("dur_ns", ..) => integers(&chunk.dur[rows]),
                 ("bytes", ..) => integers(&chunk.bytes[rows]),
-                ("file_offset", ..) => integers(&chunk.offset[rows]),
-                ("id", ..) => integers(&chunk.id[rows]),
+                ("file_offset", ..) => Arc::new(rows.map(|row| chunk.offset.get(row)).collect::<Int64Array>()),
+                ("id", ..) => Arc::new(rows.map(|row| chunk.id.get(row)).collect::<Int64Array>()),
                 ("failed", ..) => Arc::new(chunk.failed[rows].iter().collect::<BooleanArray>()),
                 ("args", ..) => Arc::new(StringViewArray::from_iter_values(rows.map(|row| chunk.args.get(row)))),
                 ("epoch", _, Some(job)) => {

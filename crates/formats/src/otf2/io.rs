@@ -146,7 +146,7 @@ impl LocationReader<'_> {
             chunk.file[row] = file.unwrap_or(NO_FILE);
         }
         if self.columns.offset {
-            chunk.offset[row] = offset.unwrap_or(NULL);
+            chunk.offset.set(row, offset);
         }
     }
 }

@@ -34,7 +34,7 @@ fn a_pytorch_trace_is_one_process_with_its_streams() {
     assert_eq!(facts, (Some(40), 3, Some("n1"), Some("python")));
     assert_eq!(recording.threads.iter().map(|thread| thread.tid).collect::<Vec<_>>(), [Some(7), Some(-2), None]);
     assert_eq!(recording.gpu_streams, [GpuStream { thread: 1, device: Some(0) }]);
-    assert_eq!(recording.events[0].id[..2], [12, 12]);
+    assert_eq!([0, 1].map(|row| recording.events[0].id.get(row)), [Some(12); 2]);
     assert_eq!(recording.events[0].args.get(1), r#"{"grid":[1,2],"correlation":12,"bandwidth":"inf"}"#);
     assert_eq!((&*recording.samples[0].name, recording.samples[0].value), ("memory.used", 2.5));
     assert_eq!(problems(&recording), []);

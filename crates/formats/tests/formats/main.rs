@@ -53,7 +53,7 @@ fn events(recording: &Recording, origin_ns: i64) -> Vec<String> {
         let mut text = format!("{} {name} {}+{}", chunk.thread[row], chunk.start[row] - origin_ns, chunk.dur[row]);
         text.extend(chunk.file_at(row).map(|file| format!(" {}", recording.files.get(file))));
         text.extend(known(chunk.bytes[row]).map(|bytes| format!(" {bytes}B")));
-        text.extend(known(chunk.offset[row]).map(|offset| format!(" @{offset}")));
+        text.extend(chunk.offset.get(row).map(|offset| format!(" @{offset}")));
         text
     });
     describe.collect()

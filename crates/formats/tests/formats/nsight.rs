@@ -28,7 +28,7 @@ fn activities_become_events_and_the_environment_stays_out() {
     let process = &recording.processes[0];
     assert_eq!((process.pid, process.host.as_deref(), process.rank.as_ref().unwrap().0), (Some(9), Some("n1"), 5));
     assert_eq!(
-        (&*recording.gpu_streams, &recording.events[0].id[1..]),
+        (&*recording.gpu_streams, &recording.events[0].id.iter().skip(1).flatten().collect::<Vec<_>>()[..]),
         (&[GpuStream { thread: 2, device: Some(1) }][..], &[77, 77][..])
     );
     assert_eq!(problems(&recording), [("unmatched_enter", 1)]);

@@ -1,6 +1,6 @@
 //! Builds event columns from the common records. This is the hot path.
 
-use dft_model::{Columns, Event, EventChunk, Kind, Map, NULL, Op, Severity, escape_invalid_utf8};
+use dft_model::{Columns, Event, EventChunk, Kind, Map, NULL, Op, Severity, TextColumn, escape_invalid_utf8};
 
 use super::{Declared, HostRef, IdPage, Meaning, Notes, ThreadNote};
 use crate::calls::Returns;
@@ -25,20 +25,38 @@ pub(crate) struct Builder {
     threads: Map<ThreadKey, u32>,
     threads_of_pid: Map<i64, Vec<ThreadKey>>,
     last_thread: Option<(ThreadKey, u32)>,
+    names: TextColumn,
+    /// The latest local name of each hash.
+    by_hash: Map<Key, u32>,
     last_hash: Option<(Key, u32)>,
     /// Local names of paths that were written out in place of a hash.
     spelled: Map<Box<[u8]>, u32>,
 }
 
+/// What grows while a split is decoded. It is reused for the next, and only exact copies are kept.
+#[derive(Default)]
+pub(crate) struct BuilderMemory {
+    chunk: EventChunk,
+    names: TextColumn,
+    by_hash: Map<Key, u32>,
+}
+
 impl Builder {
-    pub fn new(columns: Columns, chunk: EventChunk) -> Self {
-        Self { columns, chunk, ..Self::default() }
+    pub fn new(columns: Columns, memory: BuilderMemory) -> Self {
+        let BuilderMemory { chunk, names, by_hash } = memory;
+        Self { columns, chunk, names, by_hash, ..Self::default() }
     }
 
-    pub fn finish(mut self) -> Notes {
-        let open_pages = self.notes.threads.iter().map(|thread| thread.open_page);
-        self.notes.id_pages.extend(open_pages.filter(|page| page.used != 0));
-        self.notes
+    pub fn finish(self) -> (Notes, BuilderMemory) {
+        let Self { mut notes, chunk, mut names, mut by_hash, .. } = self;
+        let open_pages = notes.threads.iter().map(|thread| thread.open_page);
+        notes.id_pages.extend(open_pages.filter(|page| page.used != 0));
+        let is_own = |name: &u32| notes.names.foreign.binary_search_by_key(name, |&(name, _)| name).is_err();
+        notes.names.defined.reserve_exact(by_hash.len());
+        notes.names.defined.extend(by_hash.drain().filter(|(_, name)| is_own(name)));
+        notes.names.text = names.clone();
+        names.clear();
+        (notes, BuilderMemory { chunk, names, by_hash })
     }
 
     /// Returns the local thread, if the record became an event.
@@ -219,19 +237,19 @@ impl Builder {
     }
 
     fn add_name(&mut self, text: &[u8]) -> u32 {
-        self.notes.names.text.push(&escape_invalid_utf8(text, r"\x"));
-        self.notes.names.text.len() as u32 - 1
+        self.names.push(&escape_invalid_utf8(text, r"\x"));
+        self.names.len() as u32 - 1
     }
 
     pub(super) fn define(&mut self, hash: Key, text: &[u8]) -> u32 {
         let name = self.add_name(text);
-        self.notes.names.by_hash.insert(hash, name);
+        self.by_hash.insert(hash, name);
         self.last_hash = Some((hash, name));
         name
     }
 
     pub(super) fn hashed(&mut self, hash: Key, spelling: &[u8]) -> u32 {
-        if let Some(&name) = self.notes.names.by_hash.get(&hash) {
+        if let Some(&name) = self.by_hash.get(&hash) {
             self.last_hash = Some((hash, name));
             return name;
         }

@@ -10,7 +10,7 @@ mod regions;
 use std::path::Path;
 
 use dft_model::{Error, Kind, Result, Severity};
-pub(crate) use events::Builder;
+pub(crate) use events::{Builder, BuilderMemory};
 use memchr::{memchr, memchr_iter, memmem};
 pub(crate) use notes::*;
 pub(crate) use regions::{MpiNote, Part};

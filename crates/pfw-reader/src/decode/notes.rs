@@ -1,6 +1,6 @@
 //! What a split learns besides its event columns.
 
-use dft_model::{Aggregate, Interner, Kind, Map, Metadata, Severity, Text, TextColumn};
+use dft_model::{Aggregate, Interner, Kind, Metadata, Severity, Text, TextColumn};
 
 use super::MpiNote;
 use crate::fields::Key;
@@ -108,20 +108,10 @@ pub(crate) enum Declared {
 #[derive(Default)]
 pub(crate) struct Names {
     pub text: TextColumn,
-    /// The latest local name of each hash.
-    pub by_hash: Map<Key, u32>,
+    /// The last local name that the split gives each hash.
+    pub defined: Vec<(Key, u32)>,
     /// Names whose hash was used before this split defined it, in order. Their text is the hash.
     pub foreign: Vec<(u32, Key)>,
-}
-
-impl Names {
-    /// Whether this split defines `key` itself, and as which name.
-    pub fn defined(&self, key: &Key) -> Option<u32> {
-        self.by_hash
-            .get(key)
-            .copied()
-            .filter(|name| self.foreign.binary_search_by_key(name, |&(name, _)| name).is_err())
-    }
 }
 
 /// An argument that holds a hash, and the argument that replaces it once the hash is resolved.

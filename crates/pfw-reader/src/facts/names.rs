@@ -30,16 +30,11 @@ pub(super) fn resolve(splits: &[Split], notes: &[&Notes], files: &mut Strings) -
     // For each hash that some split lacks: the splits that define it, in order, and as what.
     let wanted = notes.iter().flat_map(|notes| &notes.names.foreign);
     let mut definitions: Map<Key, Vec<(usize, u32)>> = wanted.map(|&(_, key)| (key, Vec::new())).collect();
-    let offers = notes.par_iter().map(|notes| {
-        let offer = |key: &Key| Some((*key, notes.names.defined(key)?));
-        if definitions.len() < notes.names.by_hash.len() {
-            definitions.keys().filter_map(offer).collect()
-        } else {
-            notes.names.by_hash.keys().filter(|key| definitions.contains_key(*key)).filter_map(offer).collect()
-        }
-    });
+    let offers = notes
+        .par_iter()
+        .map(|notes| notes.names.defined.iter().filter(|(key, _)| definitions.contains_key(key)).collect());
     for (split, offers) in offers.collect::<Vec<Vec<_>>>().into_iter().enumerate() {
-        for (key, name) in offers {
+        for &(key, name) in offers {
             definitions.entry(key).or_default().push((split, ids[split][name as usize]));
         }
     }

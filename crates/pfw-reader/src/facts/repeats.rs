@@ -205,7 +205,12 @@ fn suspected_rows(
         for (at, &thread) in chunk.thread.iter().enumerate().filter(|&(_, &thread)| wanted[thread as usize]) {
             let (kind, bytes) = (kinds[chunk.kind[at] as usize], chunk.bytes[at]);
             let content = Content { start: times.start[at], dur: times.dur[at], kind, bytes };
-            rows[thread as usize].push(Row { content, id: chunk.id[at], split: split as u32, row: first + at as u64 });
+            rows[thread as usize].push(Row {
+                content,
+                id: chunk.id.get(at).unwrap_or(NULL),
+                split: split as u32,
+                row: first + at as u64,
+            });
         }
         first += chunk.len() as u64;
     }
