@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import random
+import re
 import resource
 import signal
 import subprocess
@@ -156,3 +157,8 @@ def test_merge_never_overwrites_an_input_or_leaves_half_a_file(tmp_path):
     out.mkdir()
     assert "m.pfw" in run("merge", EXAMPLE, "-o", out / "m.pfw", status=1, preexec_fn=small_disk).stderr
     assert list(out.iterdir()) == []
+
+
+@pytest.mark.parametrize("recipe", re.findall(r"```sql\n(.*?)```", (ROOT / "docs" / "sql.md").read_text(), re.DOTALL))
+def test_the_manual_s_recipes_give_rows(recipe):
+    assert sql(recipe, EXAMPLE)

@@ -1,6 +1,6 @@
 //! What a split learns besides its event columns.
 
-use dft_model::{Aggregate, Interner, Kind, Metadata, Severity, Text, TextColumn};
+use dft_model::{Aggregate, Interner, Kind, Map, Metadata, Severity, Text, TextColumn};
 
 use super::MpiNote;
 use crate::fields::Key;
