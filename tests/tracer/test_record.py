@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -38,7 +39,7 @@ def test_streams_and_status_are_the_programs_own(traces):
 def test_the_summary_is_of_this_run_alone(data, traces):
     record(traces, ["sh", "-c", "head -c 5000 /dev/zero > f"], cwd=data)
     result = record(traces, ["dd", "if=/dev/zero", "of=f", "bs=1M", "count=2", "status=none"], cwd=data)
-    assert result.stdout == "" and "Written    2.00 MiB" in result.stderr
+    assert result.stdout == "" and re.search("Written +2.00 MiB", result.stderr)
     assert f"The trace is in {traces}" in result.stderr and "--only" in result.stderr
     assert "--run" in run([BINARY, "summary", traces], check=False).stderr
 
@@ -190,7 +191,8 @@ def test_ranks_share_a_run_and_the_next_launch_is_another(launcher, data, traces
 
 def test_mpiexec_ranks_agree_on_a_new_folder(mpi, tmp_path):
     for launches in (1, 2):
-        run([*mpi.launch(2), BINARY, "record", "--", "true"], cwd=tmp_path)
+        stderr = run([*mpi.launch(2), BINARY, "record", "--", "true"], cwd=tmp_path).stderr
+        assert stderr.count("2 processes, 2 ranks") == stderr.count("The trace is in") == 1
         assert len(list(tmp_path.glob("dft-trace-*"))) == launches
     for folder in tmp_path.glob("dft-trace-*"):
         trace = Trace(folder)
