@@ -101,6 +101,16 @@ def test_dlio_has_five_epochs(corpus, case):
     assert [row["epoch"] for row in rows("epochs", corpus / "pfw" / case)] == [1, 2, 3, 4, 5, None]
 
 
+def test_a_step_whose_wait_was_not_recorded_is_still_a_step(corpus):
+    folder = corpus / "pfw" / "dftracer-1.0.8-hash64-dlio"
+    computes = sql("select count(*) from events where name = 'TorchFramework.compute'", folder)
+    assert sql("select count(*) from steps", folder) == computes
+
+
+def test_a_parent_is_no_straggler_beside_its_child(corpus):
+    assert rows("findings", corpus / "pfw" / "dftracer-2.2.0-preload-no-metadata") == []
+
+
 def test_epochs_marked_in_several_ways_count_once_and_their_io_is_exposed(corpus):
     folder = corpus / "pfw" / "dftracer-2.2.0-ai"
     io_ns = dict(sql("select epoch, sum(dur_ns) from events where layer is not null group by 1", folder))

@@ -5,7 +5,8 @@
 use std::fmt::Write;
 use std::hash::BuildHasher;
 
-use dft_model::{EventChunk, Map, Process, Recording, Set};
+use dft_model::{EventChunk, Map, NO_FILE, Process, Recording, Set};
+use rayon::prelude::*;
 
 use crate::json::{edit_args, quoted};
 
@@ -25,8 +26,8 @@ pub struct Writer<'a> {
     /// For each process, the start of its `args`.
     hosts: Vec<String>,
     host_hashes: Vec<u64>,
-    /// For each file that a record names.
-    file_hashes: Vec<Option<u64>>,
+    /// A file's hash is this plus its id, which compresses far better than a digest of its path.
+    first_file_hash: u64,
 }
 
 /// Hashes that follow from the text, so that merged traces can be joined in turn, and that never collide.
@@ -46,13 +47,7 @@ impl UniqueHashes {
 impl<'a> Writer<'a> {
     /// The events must have been read with all columns.
     pub fn new(recording: &'a Recording) -> Self {
-        let mut used = vec![false; recording.files.len()];
-        let of_events = recording.events.iter().flat_map(|chunk| (0..chunk.len()).filter_map(|row| chunk.file_at(row)));
-        of_events.chain(recording.aggregates.iter().filter_map(|a| a.file)).for_each(|file| used[file as usize] = true);
         let mut hashes = UniqueHashes::default();
-        let file_hashes =
-            recording.files.iter().zip(used).map(|(path, used)| used.then(|| hashes.next(path))).collect();
-
         // A hash that no record defines keeps a process without a host apart from others with its pid.
         let mut of_host = Map::new();
         let host_hash = |process: &Process| match &process.host {
@@ -75,7 +70,7 @@ impl<'a> Writer<'a> {
             threads: threads.collect(),
             hosts: host_hashes.iter().map(|hash| format!(r#","args":{{"hhash":"{hash:016x}""#)).collect(),
             host_hashes,
-            file_hashes,
+            first_file_hash: hashes.next(recording.files.iter().collect::<Vec<_>>()) << 32,
         }
     }
 
@@ -93,10 +88,15 @@ impl<'a> Writer<'a> {
             }
             self.definition("CM", thread, "time_metric", if self.unit == 1 { "NS" } else { "US" }, &mut out);
         }
-        for (path, hash) in self.recording.files.iter().zip(&self.file_hashes) {
-            if let Some(hash) = hash {
-                self.definition("FH", 0, path, &format!("{hash:016x}"), &mut out);
-            }
+        // The dictionary also holds commands, and paths that filters left without a record.
+        let mut used = vec![false; self.recording.files.len()];
+        let of_events =
+            self.recording.events.iter().flat_map(|chunk| chunk.file.iter().copied().filter(|&file| file != NO_FILE));
+        of_events
+            .chain(self.recording.aggregates.iter().filter_map(|a| a.file))
+            .for_each(|file| used[file as usize] = true);
+        for (file, path) in (0..).zip(self.recording.files.iter()).filter(|&(file, _)| used[file as usize]) {
+            self.definition("FH", 0, path, &format!("{:016x}", self.first_file_hash + file), &mut out);
         }
         out
     }
@@ -186,7 +186,7 @@ impl<'a> Writer<'a> {
         if args.len() > 2 {
             out.extend([",", &args[1..args.len() - 1]]);
         }
-        if let Some(hash) = file.and_then(|file| self.file_hashes[file as usize]) {
+        if let Some(hash) = file.map(|file| self.first_file_hash + u64::from(file)) {
             let hex: [u8; 16] = std::array::from_fn(|at| b"0123456789abcdef"[(hash >> (60 - 4 * at)) as usize & 15]);
             out.extend([r#","fhash":""#, std::str::from_utf8(&hex).unwrap_or_default(), "\""]);
         }
@@ -205,7 +205,7 @@ fn is_whole_microseconds(recording: &Recording) -> bool {
         let args: serde_json::Value = serde_json::from_str(args).unwrap_or_default();
         crate::DURATION_ARGS.iter().all(|key| args[key].as_i64().as_ref().is_none_or(whole))
     };
-    recording.events.iter().all(|chunk| chunk.start.iter().all(whole) && chunk.dur.iter().all(whole))
+    recording.events.par_iter().all(|chunk| chunk.start.iter().all(whole) && chunk.dur.iter().all(whole))
         && recording.aggregates.iter().all(|aggregate| whole(&aggregate.start_ns) && durations_whole(&aggregate.args))
         && recording.samples.iter().all(|sample| whole(&sample.time_ns))
         && recording.metadata.iter().filter_map(marker_time).all(|time| whole(&time))

@@ -35,7 +35,12 @@ pub(super) fn single_rank_io(evidence: &Evidence) -> Option<Finding> {
 pub(super) fn stragglers(evidence: &Evidence) -> Option<Finding> {
     // Time in communication is left out: that is where the other ranks wait for the straggler.
     let trains = evidence.rank_epochs.iter().any(|row| row.compute_ns.or(row.stall_ns).is_some());
-    if !trains && sole_io_rank(evidence).is_some() {
+    // Two processes that make very different numbers of calls have different jobs, and neither waits for the other.
+    let unlike = matches!(&evidence.io_by_rank[..], [(_, a), (_, b)] if {
+        let [a, b] = [a, b].map(|totals| totals.all().calls.or_zero());
+        a.max(b) > 4 * a.min(b)
+    });
+    if !trains && (unlike || sole_io_rank(evidence).is_some()) {
         return None;
     }
     let mut ranks: BTreeMap<i64, (i64, Option<Text>)> = BTreeMap::new();

@@ -83,7 +83,7 @@ fn within_epoch(job: &Job, marks: &[&Mark], by_tags: bool) -> Vec<Draft> {
     if !drafts.is_empty() {
         return drafts;
     }
-    let mut worked = true;
+    let (mut worked, mut body_end) = (true, None);
     let has_work = marks.iter().any(|mark| matches!(mark.role, Some(Role::Compute | Role::Body)));
     for mark in marks {
         match (mark.role, drafts.last_mut()) {
@@ -93,9 +93,14 @@ fn within_epoch(job: &Job, marks: &[&Mark], by_tags: bool) -> Vec<Draft> {
             }
             (Some(Role::Wait), _) => {
                 drafts.push(Draft { start: mark.start, end: mark.end, tag: mark.step });
-                worked = false;
+                (worked, body_end) = (false, None);
+            }
+            // A loop that is left by `break` records neither the wait for its last batch nor that body.
+            (Some(Role::Compute), _) if let Some(start) = body_end.take_if(|end| *end <= mark.start) => {
+                drafts.push(Draft { start, end: mark.end, tag: None });
             }
             (Some(Role::Compute | Role::Body), Some(step)) => {
+                body_end = if mark.role == Some(Role::Body) { Some(mark.end) } else { body_end };
                 (step.end, step.tag, worked) = (step.end.max(mark.end), step.tag.or(mark.step), true);
             }
             _ => {}

@@ -1,0 +1,63 @@
+//! Puts the rows of many lists in order of time, one block at a time, without ever sorting them all.
+
+use rayon::prelude::*;
+
+/// One in this many rows is looked at to choose where blocks end.
+const SAMPLED: usize = 64;
+
+pub(super) struct TimeOrder<'a> {
+    lists: Vec<List<'a>>,
+    /// The first time of each block. Rows of equal time share one.
+    starts: Vec<i64>,
+}
+
+struct List<'a> {
+    times: &'a [i64],
+    /// In order of time.
+    rows: Vec<u32>,
+    span: (i64, i64),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Line {
+    time: i64,
+    pub list: u32,
+    pub row: u32,
+}
+
+impl<'a> TimeOrder<'a> {
+    pub fn new(lists: Vec<&'a [i64]>, block_lines: usize) -> Self {
+        let sorted = |times: &'a [i64]| {
+            let mut rows: Vec<u32> = (0..times.len() as u32).collect();
+            rows.sort_by_key(|&row| times[row as usize]);
+            let time = |row: Option<&u32>| row.map_or(i64::MIN, |&row| times[row as usize]);
+            List { times, span: (time(rows.first()), time(rows.last())), rows }
+        };
+        let lists: Vec<List> = lists.into_par_iter().map(sorted).collect();
+        let mut samples: Vec<i64> = lists.iter().flat_map(|list| list.times).step_by(SAMPLED).copied().collect();
+        samples.par_sort_unstable();
+        let mut starts: Vec<i64> = samples.into_iter().step_by(block_lines / SAMPLED).collect();
+        starts.dedup();
+        starts.iter_mut().take(1).for_each(|first| *first = i64::MIN);
+        Self { lists, starts }
+    }
+
+    pub fn blocks(&self) -> usize {
+        self.starts.len()
+    }
+
+    /// Ties keep the order of lists and rows, and with it the order of each thread's calls.
+    pub fn block(&self, index: usize) -> Vec<Line> {
+        let (from, to) = (self.starts[index], self.starts.get(index + 1).map_or(i64::MAX, |next| next - 1));
+        let mut lines = Vec::new();
+        for (List { times, rows, span }, list) in self.lists.iter().zip(0..) {
+            if span.0 <= to && from <= span.1 {
+                let later = &rows[rows.partition_point(|&row| times[row as usize] < from)..];
+                let line = |&row: &u32| Line { time: times[row as usize], list, row };
+                lines.extend(later.iter().map(line).take_while(|line| line.time <= to));
+            }
+        }
+        lines.sort_by_key(|line| line.time);
+        lines
+    }
+}
