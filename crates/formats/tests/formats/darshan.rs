@@ -188,7 +188,7 @@ fn a_record_can_span_streams_and_batches() {
     let content: Vec<u8> = log.records.drain(..).flat_map(|record| record.2).collect();
     log.records = content.chunks(999_999).map(|part| (10, 1, part.to_vec())).collect();
     let recording = read_log(&log);
-    let offsets = recording.events.iter().flat_map(|chunk| chunk.offset.iter().copied());
+    let offsets = recording.events.iter().flat_map(|chunk| chunk.offset.iter().flatten());
     assert!(offsets.eq((0..200_000).chain(0..5)));
     assert_eq!((recording.darshan.modules[0].records, problems(&recording)), (Some(2), vec![]));
 }
