@@ -1,5 +1,6 @@
 //! Exact arithmetic on intervals of time. Each is half-open: a start, and the first moment after it.
 
+use dft_model::{Error, Result};
 use rayon::prelude::*;
 
 pub type Interval = (i64, i64);
@@ -88,6 +89,14 @@ impl Bins {
         let least = (length.max(1) as u64).div_ceil(count as u64) as i64;
         let widths = (0..19).flat_map(|power| [1, 2, 5].map(|digit| digit * 10_i64.pow(power)));
         widths.into_iter().find(|&width| width >= least).unwrap_or(least)
+    }
+
+    /// Refuses a grid of these bins that would be too large to hold.
+    pub fn check_rows(&self, rows: usize) -> Result<()> {
+        match rows.saturating_mul(self.count) {
+            ..=4_000_000 => Ok(()),
+            _ => Err(Error::Usage(format!("{rows} rows of {} bins are more than 4 million cells", self.count))),
+        }
     }
 
     /// The bin of a moment; the first or last for one outside them all.

@@ -4,6 +4,7 @@
 //! never of a format, and [`tables`] offers them all to SQL.
 
 pub mod calls;
+pub mod cells;
 pub mod comm;
 pub mod compare;
 mod conversion;
@@ -19,6 +20,7 @@ pub mod job;
 mod merge;
 pub mod output;
 mod query;
+pub mod readings;
 pub mod summary;
 pub mod system;
 pub mod tables;

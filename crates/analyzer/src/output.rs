@@ -8,7 +8,8 @@ use dft_model::{Error, Result};
 
 use crate::Inputs;
 
-fn check_output(path: &Path, inputs: &Inputs) -> Result<()> {
+/// Refuses an output that would replace an input, or anything but a regular file.
+pub fn check_output(path: &Path, inputs: &Inputs) -> Result<()> {
     if inputs.holds(path).is_some() {
         return Err(Error::input(path, "this is one of the inputs; choose another output with -o, or remove it first"));
     }

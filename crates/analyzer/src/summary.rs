@@ -74,7 +74,7 @@ table! {
 }
 
 table! {
-    /// The calls or regions of one name.
+    /// The I/O calls of one name, the most time first.
     pub struct CallTotals in "operations" {
         /// The category.
         cat: Text,
@@ -125,6 +125,11 @@ pub struct Summary {
 
 impl Summary {
     pub fn of(job: &Job) -> Self {
+        Self::with_evidence(job).0
+    }
+
+    /// Also gives what the findings rest on, for callers that go on to other analyses.
+    pub fn with_evidence(job: &Job) -> (Self, Evidence<'_>) {
         // One after another, each in parallel, so that they use the same memory in turn.
         let (layers, whole) = traffic(job);
         let evidence = Evidence::of(job);
@@ -148,7 +153,7 @@ impl Summary {
             write_bandwidth: whole.as_ref().and_then(|whole| whole.write_bandwidth),
             cached_share: evidence.system.as_ref().and_then(System::cached_share),
         };
-        Self {
+        let summary = Self {
             headline,
             layers,
             operations: if is_all_counted(job) { counted_calls(job) } else { calls(job, &evidence, true) },
@@ -158,8 +163,9 @@ impl Summary {
             top_regions: calls(job, &evidence, false),
             phases: evidence.system.as_ref().map(System::phases).unwrap_or_default(),
             findings: evidence.findings(),
-            epochs: evidence.epochs,
-        }
+            epochs: evidence.epochs.clone(),
+        };
+        (summary, evidence)
     }
 
     /// Everything but the headline, by name.

@@ -171,6 +171,17 @@ pub enum Command {
     Comm(crate::calls::CommArgs),
     /// Write the job for Perfetto, or as a flame graph
     Export(crate::calls::ExportArgs),
+    /// Write one self-contained HTML page about the job
+    #[command(
+        after_help = "Examples:\n  dft-analyze report traces/\n  dft-analyze report traces/ --from 60s --to 70s -o slow-part.html"
+    )]
+    Report {
+        /// The page to write
+        #[arg(short, long, default_value = "report.html", value_name = "OUT", value_hint = ValueHint::FilePath)]
+        output: PathBuf,
+        #[command(flatten)]
+        source: Source,
+    },
     /// What changed between two runs, largest first
     #[command(
         after_help = "Examples:\n  dft-analyze diff before/ after/\n  dft-analyze diff before/ after/ --fail-on 'wall>10%' --fail-on 'bytes_read>1GiB'"
@@ -185,6 +196,9 @@ pub enum Command {
         /// Exit with status 3 if a change passes this limit, such as 'wall>10%'
         #[arg(long, value_name = "LIMIT")]
         fail_on: Vec<Limit>,
+        /// Also write an HTML page that sets the runs side by side
+        #[arg(short, long, value_name = "OUT", value_hint = ValueHint::FilePath)]
+        output: Option<PathBuf>,
         #[command(flatten)]
         top: Top,
         #[command(flatten)]

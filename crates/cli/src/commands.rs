@@ -63,7 +63,10 @@ pub fn run(cli: Cli) -> Result<u8, Failure> {
         Command::Profile(args) => calls::profile(&console, &args),
         Command::Comm(args) => calls::comm(&console, &args),
         Command::Export(args) => calls::export_job(&console, &args),
-        Command::Diff { base, new, fail_on, top, selection } => diff(&console, [base, new], &fail_on, &top, &selection),
+        Command::Report { output, source } => crate::report::report(&console, &source, &output),
+        Command::Diff { base, new, fail_on, output, top, selection } => {
+            diff(&console, [base, new], &fail_on, output.as_deref(), &top, &selection)
+        }
         Command::Compare { runs, selection } => compare(&console, runs, &selection),
         Command::Record(args) => return Ok(crate::record::run(&console, &args)),
         Command::Tables => console.print(|out| Ok(out.write_all(tables::reference().as_bytes())?)),
@@ -114,13 +117,18 @@ fn diff(
     console: &Console,
     paths: [PathBuf; 2],
     limits: &[Limit],
+    output: Option<&Path>,
     top: &Top,
     selection: &Selection,
 ) -> Result<(), Failure> {
     let [base, new] = paths.map(|path| console.open_paths(&[path], selection.options()));
-    let [base, new] = [base?, new?].map(|trace| console.work(&trace, || trace.job()));
+    let traces = [base?, new?];
+    let [base, new] = traces.each_ref().map(|trace| console.work(trace, || trace.job()));
     let (base, new) = (base?, new?);
     let changes = console.with_progress(|| compare::diff(&base, &new));
+    if let Some(output) = output {
+        crate::report::diff(console, [&traces[0], &traces[1]], &changes, output)?;
+    }
     // A reader that closes the pipe early must not turn a broken limit into a pass.
     let shown = console.show(&Answer::of(&changes), Some(top), views::diff);
     for limit in limits {

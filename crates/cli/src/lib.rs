@@ -6,6 +6,7 @@ mod commands;
 mod console;
 pub mod print;
 mod record;
+mod report;
 mod shell;
 pub mod views;
 

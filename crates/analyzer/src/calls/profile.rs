@@ -210,12 +210,29 @@ impl<'a> Profile<'a> {
             profile.add(None, label, total.thread, Sums::of_total(Some(total.calls), total.dur_ns, layer));
         }
         profile.add_counters();
-        for node in &mut profile.nodes {
+        profile.join_shares();
+        profile
+    }
+
+    /// Makes a profile that is not a tree of one that is, without another pass over the calls.
+    pub fn flatten(&mut self) {
+        self.nodes.sort_by_key(|node| node.label);
+        self.nodes.dedup_by(|next, kept| {
+            if next.label == kept.label {
+                kept.shares.append(&mut next.shares);
+            }
+            next.label == kept.label
+        });
+        self.nodes.iter_mut().for_each(|node| node.parent = None);
+        self.join_shares();
+    }
+
+    fn join_shares(&mut self) {
+        for node in &mut self.nodes {
             node.shares.sort_by_key(|&(process, _)| process);
             let joined = |same: &[(u32, Sums)]| (same[0].0, total(same));
             node.shares = node.shares.chunk_by(|a, b| a.0 == b.0).map(joined).collect();
         }
-        profile
     }
 
     fn label(&mut self, kind: &Kind) -> u32 {

@@ -4,6 +4,6 @@ mod diff;
 mod limits;
 mod runs;
 
-pub use diff::{Change, diff};
+pub use diff::{Change, Scope, diff};
 pub use limits::Limit;
 pub use runs::{Run, runs, with_scaling};

@@ -8,8 +8,10 @@ mod counters;
 mod requests;
 mod system;
 mod training;
+mod verdict;
 
 use dft_model::table;
+pub use verdict::{HeldUp, Verdict};
 
 use crate::io::{AccessStats, Breakdown, IoTotals, access_stats, totals_by};
 use crate::job::Job;

@@ -56,17 +56,25 @@ impl Move {
     }
 }
 
-fn continues(start: i64, bytes: i64, next: i64) -> bool {
-    start.saturating_add(bytes) == next && start >> BLOCK_BITS == next >> BLOCK_BITS
+fn continues(start: i64, bytes: i64, next: i64, block_bits: u32) -> bool {
+    start.saturating_add(bytes) == next && start >> block_bits == next >> block_bits
 }
 
 /// Folds a chunk's calls into moves, which only saves work: the extents come out the same however they fall.
-fn moves_of(job: &Job, ops: &[Option<Op>], chunk: &EventChunk) -> Bucket<Move> {
+fn moves_of(
+    job: &Job,
+    ops: &[Option<Op>],
+    chunk: &EventChunk,
+    wanted: impl Fn(u32) -> bool,
+    block_bits: u32,
+) -> Bucket<Move> {
     let mut bucket = Bucket::default();
     let mut latest = [usize::MAX; 256];
     for (row, (&kind, &thread)) in chunk.kind.iter().zip(&chunk.thread).enumerate() {
         let Some(op @ (Op::Open | Op::Seek | Op::Read | Op::Write)) = ops[kind as usize] else { continue };
-        let Some(file) = chunk.file_at(row).filter(|_| chunk.failed[row] != Some(true)) else { continue };
+        let Some(file) = chunk.file_at(row).filter(|&file| wanted(file) && chunk.failed[row] != Some(true)) else {
+            continue;
+        };
         let (bytes, offset) = (chunk.bytes[row], chunk.offset.get(row).unwrap_or(NULL));
         let latest = &mut latest[thread as usize % 256];
         let last =
@@ -89,7 +97,7 @@ fn moves_of(job: &Job, ops: &[Option<Op>], chunk: &EventChunk) -> Bucket<Move> {
                     && last
                         .start()
                         .zip(next.start())
-                        .is_some_and(|(start, next)| continues(start, last.bytes, next)) =>
+                        .is_some_and(|(start, next)| continues(start, last.bytes, next, block_bits)) =>
             {
                 (last.bytes, last.calls) = (last.bytes.saturating_add(bytes), last.calls + 1);
             }
@@ -134,49 +142,67 @@ impl AccessStats {
 
 /// Works on each file's extents, which come by thread and time. The results are indexed by file.
 pub(super) fn map_extents<R: Send>(job: &Job, work: impl Fn(Vec<Extent>, AccessStats) -> R + Sync) -> Vec<R> {
+    map_extents_of(job, |_| true, BLOCK_BITS, work)
+}
+
+/// Each read and write of the `wanted` files as an extent of its own, indexed by file.
+pub(super) fn single_calls(job: &Job, wanted: impl Fn(u32) -> bool + Sync) -> Vec<Vec<Extent>> {
+    map_extents_of(job, wanted, 0, |extents, _| extents)
+}
+
+fn map_extents_of<R: Send>(
+    job: &Job,
+    wanted: impl Fn(u32) -> bool + Sync,
+    block_bits: u32,
+    work: impl Fn(Vec<Extent>, AccessStats) -> R + Sync,
+) -> Vec<R> {
     let ops = job_ops(job);
-    map_groups(job.map_chunks(|chunk| moves_of(job, &ops, chunk)), job.files.len(), |_, mut moves| {
-        moves.sort_by_key(|step| (step.thread, step.time));
-        let mut extents: Vec<Extent> = Vec::with_capacity(moves.len());
-        let mut stats = AccessStats::default();
-        for of_thread in moves.chunk_by(|a, b| a.thread == b.thread) {
-            // A file that was opened before the trace began is taken to be at its start.
-            let (mut position, mut previous_end) = (0, None);
-            for step in of_thread {
-                let step = Move { position: known(step.position).unwrap_or(position), ..*step };
-                position = step.position_after();
-                previous_end = previous_end.filter(|_| !step.opened);
-                if step.calls == 0 {
-                    continue;
-                }
-                let offset = step.start();
-                match (extents.last_mut(), offset) {
-                    (Some(last), Some(next))
-                        if previous_end.is_some()
-                            && last.write == step.write
-                            && last.offset.is_some_and(|start| continues(start, last.bytes, next)) =>
-                    {
-                        last.bytes = last.bytes.saturating_add(step.bytes);
+    map_groups(
+        job.map_chunks(|chunk| moves_of(job, &ops, chunk, &wanted, block_bits)),
+        job.files.len(),
+        |_, mut moves| {
+            moves.sort_by_key(|step| (step.thread, step.time));
+            let mut extents: Vec<Extent> = Vec::with_capacity(moves.len());
+            let mut stats = AccessStats::default();
+            for of_thread in moves.chunk_by(|a, b| a.thread == b.thread) {
+                // A file that was opened before the trace began is taken to be at its start.
+                let (mut position, mut previous_end) = (0, None);
+                for step in of_thread {
+                    let step = Move { position: known(step.position).unwrap_or(position), ..*step };
+                    position = step.position_after();
+                    previous_end = previous_end.filter(|_| !step.opened);
+                    if step.calls == 0 {
+                        continue;
                     }
-                    _ => extents.push(Extent {
-                        time: step.time,
-                        offset,
-                        bytes: step.bytes,
-                        thread: step.thread,
-                        write: step.write,
-                    }),
+                    let offset = step.start();
+                    match (extents.last_mut(), offset) {
+                        (Some(last), Some(next))
+                            if previous_end.is_some()
+                                && last.write == step.write
+                                && last.offset.is_some_and(|start| continues(start, last.bytes, next, block_bits)) =>
+                        {
+                            last.bytes = last.bytes.saturating_add(step.bytes);
+                        }
+                        _ => extents.push(Extent {
+                            time: step.time,
+                            offset,
+                            bytes: step.bytes,
+                            thread: step.thread,
+                            write: step.write,
+                        }),
+                    }
+                    if let Some(offset) = offset {
+                        stats.calls += i64::from(step.calls);
+                        stats.jumps += i64::from(previous_end.is_some_and(|end| offset != end));
+                        stats.backward += i64::from(previous_end.is_some_and(|end| offset < end));
+                    }
+                    previous_end = offset.map(|offset| offset.saturating_add(step.bytes));
+                    stats.extent = stats.extent.max(previous_end.unwrap_or(0));
                 }
-                if let Some(offset) = offset {
-                    stats.calls += i64::from(step.calls);
-                    stats.jumps += i64::from(previous_end.is_some_and(|end| offset != end));
-                    stats.backward += i64::from(previous_end.is_some_and(|end| offset < end));
-                }
-                previous_end = offset.map(|offset| offset.saturating_add(step.bytes));
-                stats.extent = stats.extent.max(previous_end.unwrap_or(0));
             }
-        }
-        work(extents, stats)
-    })
+            work(extents, stats)
+        },
+    )
 }
 
 /// For each file.

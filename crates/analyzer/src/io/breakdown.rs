@@ -10,7 +10,7 @@ use crate::job::Job;
 pub const SIZE_LIMITS: [i64; 9] = [0, 1, 1 << 10, 4 << 10, 16 << 10, 64 << 10, 1 << 20, 16 << 20, 256 << 20];
 
 table! {
-    /// Reads and writes of one range of sizes.
+    /// Reads and writes of one range of sizes. `request_sizes('mpiio')` gives one layer's, from Darshan's counters.
     pub struct RequestSize in "request_sizes" {
         /// The smallest request in the range.
         from_bytes: i64,

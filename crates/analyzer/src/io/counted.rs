@@ -13,8 +13,12 @@ pub fn job_counters(job: &Job) -> impl Iterator<Item = &AccessCounters> + Clone 
 
 /// Requests by size, for a job whose I/O is all in counters. Streams have no such counters.
 pub fn counted_request_sizes(job: &Job) -> Option<Vec<RequestSize>> {
+    is_all_counted(job).then(|| request_sizes_of(job_counters(job)))
+}
+
+pub(super) fn request_sizes_of<'a>(counters: impl Iterator<Item = &'a AccessCounters> + Clone) -> Vec<RequestSize> {
     let count = |bin: usize, of: fn(&AccessCounters) -> &Transfers| {
-        job_counters(job).filter_map(|access| Some(of(access).sizes?[bin])).fold(0, i64::saturating_add)
+        counters.clone().filter_map(|access| Some(of(access).sizes?[bin])).fold(0, i64::saturating_add)
     };
     let row = |bin: usize| RequestSize {
         from_bytes: bin.checked_sub(1).map_or(0, |before| SIZE_BINS[before] + 1),
@@ -24,7 +28,7 @@ pub fn counted_request_sizes(job: &Job) -> Option<Vec<RequestSize>> {
         writes: count(bin, |access| &access.write),
         bytes_written: None,
     };
-    is_all_counted(job).then(|| (0..SIZE_BINS.len()).map(row).filter(|row| row.reads > 0 || row.writes > 0).collect())
+    (0..SIZE_BINS.len()).map(row).filter(|row| row.reads > 0 || row.writes > 0).collect()
 }
 
 pub fn is_all_counted(job: &Job) -> bool {

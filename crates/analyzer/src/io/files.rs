@@ -1,6 +1,8 @@
 //! I/O by file, directory or name pattern.
 
-use dft_model::{Strings, named_enum, table};
+use std::path::Path;
+
+use dft_model::{Set, Strings, named_enum, table};
 use rayon::prelude::*;
 
 use super::{AccessStats, IoTotals, access_stats, totals_by};
@@ -12,13 +14,15 @@ named_enum! {
         File = "file",
         Dir = "dir",
         Pattern = "pattern",
+        Mount = "mount",
     }
 }
 
 table! {
-    /// The job's I/O on one file, most bytes first. `files('dir')` and `files('pattern')` sum over several files.
+    /// The job's I/O on one file, most bytes first. `files('dir')` and `files('pattern')` sum over several files,
+    /// and so does `files('mount')` where the trace lists its mounts, as Darshan logs do.
     pub struct FileGroup in "files" {
-        /// The file, directory or pattern; null for calls whose file is unknown.
+        /// The file, directory, pattern or mount; null for calls where that is unknown.
         path: Option<String>,
         /// Files that it stands for.
         files: Option<i64>,
@@ -88,6 +92,13 @@ impl FileGroups {
             FilesBy::File => return Self { coarser: None, unknown: job.files.len() as u32 },
             FilesBy::Dir => job.files.iter().map(|path| names.intern(directory(path))).collect(),
             FilesBy::Pattern => job.files.iter().map(|path| names.intern(&name_pattern(path))).collect(),
+            FilesBy::Mount => {
+                let mounts: Set<&str> = job.darshan.mounts.iter().map(|mount| &*mount.mount).collect();
+                let mount =
+                    |path| Path::new(path).ancestors().filter_map(Path::to_str).find(|above| mounts.contains(above));
+                let known: Vec<_> = job.files.iter().map(|path| Some(names.intern(mount(path)?))).collect();
+                known.into_iter().map(|group| group.unwrap_or(names.len() as u32)).collect()
+            }
         };
         Self { unknown: names.len() as u32, coarser: Some((names, of_file)) }
     }
@@ -107,58 +118,79 @@ impl FileGroups {
 }
 
 pub fn files(job: &Job, by: FilesBy) -> Vec<FileGroup> {
-    /// Stands for totals that the input gives over all ranks.
-    const ALL_RANKS: u32 = u32::MAX;
-    type GroupFileTeam = (u32, Option<u32>, u32);
-    let groups = FileGroups::of(job, by);
-    let (ranks, team_of_thread) = job.group_threads(|thread| job.rank(thread));
-    let teams =
-        job.per_thread(|thread| if job.process(thread).shared { ALL_RANKS } else { team_of_thread[thread as usize] });
-    let rank_count = ranks.iter().flatten().count() as i64;
-    let key = |calls: &super::IoCalls, _: &mut usize| {
-        calls.counts_for_job(job).then(|| (groups.group(calls.file), calls.file, teams[calls.thread as usize]))
-    };
-    let (totals, stats) = (totals_by(job, key), access_stats(job));
+    FileTotals::of(job, &access_stats(job)).by(by)
+}
 
-    let row = |rows: &[(GroupFileTeam, IoTotals)]| {
-        let (mut io, mut access) = (IoTotals::default(), AccessStats::default());
-        let (mut files, mut shared_files) = (0, 0);
-        for of_file in rows.chunk_by(|a, b| a.0.1 == b.0.1) {
-            of_file.iter().for_each(|(_, totals)| io.merge(totals));
-            of_file[0].0.1.into_iter().for_each(|file| access.merge(&stats[file as usize]));
-            files += 1;
-            shared_files += i64::from(of_file.len() > 1 || of_file[0].0.2 == ALL_RANKS && rank_count > 1);
-        }
-        let mut teams: Vec<u32> = rows.iter().map(|((.., team), _)| *team).collect();
-        teams.sort_unstable();
-        teams.dedup();
-        let path = groups.name(job, rows[0].0.0);
-        let placed = |value: i64| (access.calls > 0).then_some(value);
-        FileGroup {
-            path: path.map(Into::into),
-            files: path.map(|_| files),
-            size_bytes: Some(access.extent).filter(|&extent| extent > 0),
-            bytes_read: io.read.bytes.get(),
-            bytes_reread: placed(access.reread).filter(|_| !access.untraced).or(io
-                .read
-                .bytes
-                .get()
-                .filter(|&bytes| bytes == 0)),
-            bytes_written: io.write.bytes.get(),
-            reads: io.read.calls.get(),
-            writes: io.write.calls.get(),
-            opens: io.opens.get(),
-            io_ns: io.all().ns.get(),
-            ranks: Some(if teams.contains(&ALL_RANKS) { rank_count } else { teams.len() as i64 }),
-            shared_files: path.map(|_| shared_files),
-            access: placed(0).map(|_| access.label()),
-            sequential_share: ratio(Some(access.calls - access.jumps), Some(access.calls)),
-        }
-    };
-    let mut rows: Vec<FileGroup> = totals.par_chunk_by(|a, b| a.0.0 == b.0.0).map(row).collect();
-    let weight = |row: &FileGroup| (row.bytes_read.unwrap_or(0) + row.bytes_written.unwrap_or(0), row.io_ns);
-    rows.par_sort_unstable_by(|a, b| weight(b).cmp(&weight(a)).then_with(|| a.path.cmp(&b.path)));
-    rows
+/// Stands for totals that the input gives over all ranks.
+const ALL_RANKS: u32 = u32::MAX;
+
+/// A file and a rank's number, with their I/O.
+type FileTeam = ((Option<u32>, u32), IoTotals);
+
+/// What every grouping of files is made from.
+pub struct FileTotals<'a> {
+    job: &'a Job,
+    stats: &'a [AccessStats],
+    totals: Vec<FileTeam>,
+    rank_count: i64,
+}
+
+impl<'a> FileTotals<'a> {
+    pub fn of(job: &'a Job, stats: &'a [AccessStats]) -> Self {
+        let (ranks, team_of_thread) = job.group_threads(|thread| job.rank(thread));
+        let teams = job
+            .per_thread(|thread| if job.process(thread).shared { ALL_RANKS } else { team_of_thread[thread as usize] });
+        let totals =
+            totals_by(job, |calls, _| calls.counts_for_job(job).then(|| (calls.file, teams[calls.thread as usize])));
+        Self { job, stats, totals, rank_count: ranks.iter().flatten().count() as i64 }
+    }
+
+    pub fn by(&self, by: FilesBy) -> Vec<FileGroup> {
+        let Self { job, stats, rank_count, .. } = *self;
+        let groups = FileGroups::of(job, by);
+        let mut totals: Vec<(u32, &FileTeam)> = self.totals.iter().map(|row| (groups.group(row.0.0), row)).collect();
+        totals.par_sort_by_key(|&(group, _)| group);
+        let row = |rows: &[(u32, &FileTeam)]| {
+            let (mut io, mut access) = (IoTotals::default(), AccessStats::default());
+            let (mut files, mut shared_files) = (0, 0);
+            for of_file in rows.chunk_by(|a, b| a.1.0.0 == b.1.0.0) {
+                let (file, team) = of_file[0].1.0;
+                of_file.iter().for_each(|(_, (_, totals))| io.merge(totals));
+                file.into_iter().for_each(|file| access.merge(&stats[file as usize]));
+                files += 1;
+                shared_files += i64::from(of_file.len() > 1 || team == ALL_RANKS && rank_count > 1);
+            }
+            let mut teams: Vec<u32> = rows.iter().map(|(_, ((_, team), _))| *team).collect();
+            teams.sort_unstable();
+            teams.dedup();
+            let path = groups.name(job, rows[0].0);
+            let placed = |value: i64| (access.calls > 0).then_some(value);
+            FileGroup {
+                path: path.map(Into::into),
+                files: path.map(|_| files),
+                size_bytes: Some(access.extent).filter(|&extent| extent > 0),
+                bytes_read: io.read.bytes.get(),
+                bytes_reread: placed(access.reread).filter(|_| !access.untraced).or(io
+                    .read
+                    .bytes
+                    .get()
+                    .filter(|&bytes| bytes == 0)),
+                bytes_written: io.write.bytes.get(),
+                reads: io.read.calls.get(),
+                writes: io.write.calls.get(),
+                opens: io.opens.get(),
+                io_ns: io.all().ns.get(),
+                ranks: Some(if teams.contains(&ALL_RANKS) { rank_count } else { teams.len() as i64 }),
+                shared_files: path.map(|_| shared_files),
+                access: placed(0).map(|_| access.label()),
+                sequential_share: ratio(Some(access.calls - access.jumps), Some(access.calls)),
+            }
+        };
+        let mut rows: Vec<FileGroup> = totals.par_chunk_by(|a, b| a.0 == b.0).map(row).collect();
+        let weight = |row: &FileGroup| (row.bytes_read.unwrap_or(0) + row.bytes_written.unwrap_or(0), row.io_ns);
+        rows.par_sort_unstable_by(|a, b| weight(b).cmp(&weight(a)).then_with(|| a.path.cmp(&b.path)));
+        rows
+    }
 }
 
 impl AccessStats {

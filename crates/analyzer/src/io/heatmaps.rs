@@ -2,7 +2,7 @@
 
 use dft_model::{Heatmap, Layer, Map, Op, known};
 
-use super::totals::is_job_io;
+use super::totals::is_stream;
 use crate::intervals::Interval;
 use crate::job::Job;
 
@@ -17,9 +17,14 @@ pub struct Heatmaps<'a> {
 }
 
 impl<'a> Heatmaps<'a> {
+    /// For job bytes.
     pub fn of(job: &'a Job) -> Self {
+        Self::of_layers(job, Layer::counts_for_job)
+    }
+
+    pub fn of_layers(job: &'a Job, wanted: impl Fn(Layer) -> bool) -> Self {
         let mut chosen: Map<Scope, [[i64; 2]; 2]> = Map::default();
-        for map in job.heatmaps.iter().filter(|map| map.layer.counts_for_job()) {
+        for map in job.heatmaps.iter().filter(|map| wanted(map.layer)) {
             let sums = chosen.entry((job.process(map.thread).source, map.layer)).or_default();
             for (sums, bins) in sums.iter_mut().zip([&map.read, &map.written]) {
                 *sums = [bins.iter().fold(sums[0], |sum, &bytes| sum.saturating_add(bytes)); 2];
@@ -31,7 +36,7 @@ impl<'a> Heatmaps<'a> {
         let source = |thread| job.process(thread).source;
         let mut counted = Map::<(Scope, bool), [i64; 2]>::default();
         for totals in &job.counters {
-            let key = ((source(totals.thread), totals.layer), is_job_io(job, totals.layer, totals.file));
+            let key = ((source(totals.thread), totals.layer), !is_stream(job, totals.file));
             for (sum, bytes) in
                 counted.entry(key).or_default().iter_mut().zip([totals.bytes_read, totals.bytes_written])
             {

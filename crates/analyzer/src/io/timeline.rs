@@ -1,6 +1,6 @@
 //! The job's I/O over time.
 
-use dft_model::{Error, Op, Result, known, table};
+use dft_model::{Aggregate, Error, Op, Result, known, table};
 
 use super::{Heatmaps, job_ops, job_totals};
 use crate::Answer;
@@ -162,18 +162,16 @@ pub fn timeline(job: &Job, bins: Bins) -> Result<Answer> {
     Ok(Answer::of(&activity.into_iter().enumerate().map(row).collect::<Vec<_>>()).with_notes(notes))
 }
 
-/// Spreads each aggregate evenly over its interval, and says so if there are any.
-fn add_aggregates(job: &Job, bins: Bins, activity: &mut [Activity]) -> Option<String> {
+/// The length of the tracer's intervals, and each aggregate with its own, on the aligned clock.
+pub(super) fn aggregate_intervals(job: &Job) -> (i64, impl Iterator<Item = (&Aggregate, Interval)>) {
     fn gcd(a: i64, b: i64) -> i64 {
         if b == 0 { a.abs() } else { gcd(b, a % b) }
     }
     // The records do not state their interval, but each starts on a multiple of it.
-    let first = job.aggregates.first()?.start_ns;
-    let step = job.aggregates.iter().fold(0, |step, aggregate| gcd(step, aggregate.start_ns - first));
+    let step =
+        job.aggregates.iter().fold(0, |step, aggregate| gcd(step, aggregate.start_ns - job.aggregates[0].start_ns));
     let length = if step > 0 { step } else { SECOND };
-    let ops = job_ops(job);
-    for aggregate in &job.aggregates {
-        let Some(class) = ops[aggregate.kind as usize].map(class) else { continue };
+    let intervals = job.aggregates.iter().map(move |aggregate| {
         let (process, offset) = (job.process(aggregate.thread), job.clock_offsets[aggregate.thread as usize]);
         let start = process.start_ns.unwrap_or(i64::MIN).max(aggregate.start_ns);
         let end = process
@@ -181,7 +179,17 @@ fn add_aggregates(job: &Job, bins: Bins, activity: &mut [Activity]) -> Option<St
             .filter(|&end| end > start)
             .unwrap_or(i64::MAX)
             .min(aggregate.start_ns.saturating_add(length));
-        let interval: Interval = (start - offset, end.max(start) - offset);
+        (aggregate, (start - offset, end.max(start) - offset))
+    });
+    (length, intervals)
+}
+
+/// Spreads each aggregate evenly over its interval, and says so if there are any.
+fn add_aggregates(job: &Job, bins: Bins, activity: &mut [Activity]) -> Option<String> {
+    job.aggregates.first()?;
+    let (ops, (length, intervals)) = (job_ops(job), aggregate_intervals(job));
+    for (aggregate, interval) in intervals {
+        let Some(class) = ops[aggregate.kind as usize].map(class) else { continue };
         bins.spread(interval, aggregate.bytes.unwrap_or(0), |bin, bytes, _| activity[bin].bytes[class] += bytes);
         bins.spread(interval, aggregate.calls, |bin, calls, _| activity[bin].calls[class] += calls);
         bins.spread(interval, aggregate.dur_ns.unwrap_or(0), |bin, ns, _| activity[bin].busy_ns += ns);

@@ -165,8 +165,12 @@ impl<'a> IoCalls<'a> {
 
 #[inline]
 pub(super) fn is_job_io(job: &Job, layer: Layer, file: Option<u32>) -> bool {
-    layer.counts_for_job()
-        && !file.is_some_and(|file| matches!(job.files.get(file), "<STDIN>" | "<STDOUT>" | "<STDERR>"))
+    layer.counts_for_job() && !is_stream(job, file)
+}
+
+#[inline]
+pub(super) fn is_stream(job: &Job, file: Option<u32>) -> bool {
+    file.is_some_and(|file| matches!(job.files.get(file), "<STDIN>" | "<STDOUT>" | "<STDERR>"))
 }
 
 /// For each kind, its operation if it is I/O that counts for the job.

@@ -8,16 +8,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use dft_model::table::{DataType, Row, TableDoc};
-use dft_model::{DarshanLog, DarshanModule, DarshanMount, Error, Problem, Result};
+use dft_model::{Columns, DarshanLog, DarshanModule, DarshanMount, Error, Problem, Result};
 
 use crate::calls::{self, ProfileView};
 use crate::comm;
 use crate::compare::{self, Change, Run};
 use crate::darshan::{self, RawTable};
-use crate::findings::{self, Finding};
+use crate::findings::{self, Evidence, Finding, Verdict};
+use crate::intervals::Bins;
 use crate::io::{self, Bandwidth, CachePoint, FileGroup, FileIo, TimeBin};
 use crate::iterations::{Iteration, iterations};
-use crate::summary::{Headline, Summary};
+use crate::readings::{Reading, readings};
+use crate::summary::{CallTotals, Headline, LayerTraffic, Summary};
 use crate::system::{Phase, phases};
 use crate::training::{self, Epoch, RankEpoch, Step};
 use crate::{Answer, Job, Trace, units};
@@ -68,6 +70,18 @@ fn choice<T: std::str::FromStr<Err = Error>>(arguments: &[String], index: usize)
     arguments.get(index).map(|text| text.parse()).transpose()
 }
 
+/// Bins of the width that the first argument gives, or else of one that fits.
+fn bins(job: &Job, arguments: &[String]) -> Result<Bins> {
+    io::choose_bins(job, arguments.first().map(|text| units::parse_duration(text)).transpose()?, DEFAULT_BINS)
+}
+
+/// An argument that counts something; 1 if it is left out.
+fn count(arguments: &[String], index: usize) -> Result<usize> {
+    let Some(text) = arguments.get(index) else { return Ok(1) };
+    let count = text.parse().ok().filter(|&count| count > 0);
+    count.ok_or_else(|| Error::Usage(format!("'{text}' is not a whole number above 0")))
+}
+
 fn other_traces(trace: &Trace, paths: &[String]) -> Result<Vec<(String, Trace)>> {
     let open =
         |path: &String| Trace::open(&[PathBuf::from(path)], trace.options().clone(), Arc::clone(trace.progress()));
@@ -83,6 +97,11 @@ pub static TABLES: &[Computed] = &[
     Computed::new::<Problem>(0..=0, |trace, _| plain(trace, |job| job.problems.clone())),
     Computed::new::<Headline>(0..=0, |trace, _| plain(trace, |job| vec![Summary::of(job).headline])),
     Computed::new::<Finding>(0..=0, |trace, _| plain(trace, findings::findings)),
+    Computed::new::<Verdict>(0..=0, |trace, _| {
+        let job = trace.job()?;
+        let evidence = Evidence::of(&job);
+        Ok(Answer::of(&[Verdict::of(&evidence, &evidence.findings())]))
+    }),
     Computed::new::<Epoch>(0..=0, |trace, _| of_training(trace, training::epochs)),
     Computed::new::<RankEpoch>(0..=0, |trace, _| of_training(trace, training::rank_epochs)),
     Computed::new::<Step>(0..=0, |trace, _| of_training(trace, training::steps)),
@@ -93,9 +112,31 @@ pub static TABLES: &[Computed] = &[
         Ok(io::bandwidth(&*trace.job()?, by, layer))
     }),
     Computed::new::<TimeBin>(0..=1, |trace, arguments| {
-        let width = arguments.first().map(|text| units::parse_duration(text)).transpose()?;
         let job = trace.job()?;
-        io::timeline(&job, io::choose_bins(&job, width, DEFAULT_BINS)?)
+        io::timeline(&job, bins(&job, arguments)?)
+    }),
+    Computed::new::<io::HeatCell>(0..=3, |trace, arguments| {
+        let (job, ranks_per_row, layer) = (trace.job()?, count(arguments, 1)?, choice(arguments, 2)?);
+        Ok(Answer::of(&io::RankHeatmap::of(&job, bins(&job, arguments)?, ranks_per_row, layer)?.rows()))
+    }),
+    Computed::new::<io::OffsetCell>(1..=1, |trace, path| Ok(Answer::of(&io::offsets(&*trace.job()?, &path[0])?))),
+    Computed::new::<io::RequestSize>(0..=1, |trace, arguments| match choice(arguments, 0)? {
+        Some(layer) => plain(trace, |job| io::layer_request_sizes(job, layer)),
+        None => plain(trace, |job| Summary::of(job).request_sizes),
+    }),
+    Computed::new::<io::Latency>(0..=0, |trace, _| plain(trace, io::latencies)),
+    Computed::new::<CallTotals>(0..=0, |trace, _| plain(trace, |job| Summary::of(job).operations)),
+    Computed::new::<LayerTraffic>(0..=0, |trace, _| plain(trace, |job| Summary::of(job).layers)),
+    Computed::new::<io::LayerIo>(0..=0, |trace, _| plain(trace, |job| io::layer_io(job, &io::Breakdown::of(job)))),
+    Computed::new::<calls::LaneCell>(0..=2, |trace, arguments| {
+        let job = trace.job()?;
+        let stacks = calls::Stacks::new(&job);
+        let lanes = calls::lanes(&job, &stacks).into_iter().step_by(count(arguments, 1)?).collect();
+        Ok(Answer::of(&calls::Timeline::of(&job, &stacks, lanes, bins(&job, arguments)?)?.rows(&job)))
+    }),
+    Computed::new::<Reading>(0..=1, |trace, arguments| {
+        let job = trace.job()?;
+        Ok(Answer::of(&readings(&job, bins(&job, arguments)?)))
     }),
     Computed::new::<FileGroup>(0..=1, |trace, arguments| {
         let by = choice(arguments, 0)?.unwrap_or(io::FilesBy::File);
@@ -119,6 +160,9 @@ pub static TABLES: &[Computed] = &[
     }),
     Computed::new::<comm::CollectiveTotal>(0..=0, |trace, _| plain(trace, comm::collective_totals)),
     Computed::new::<darshan::Estimate>(0..=0, |trace, _| plain(trace, darshan::estimate)),
+    Computed::new::<io::CommonSize>(0..=0, |trace, _| {
+        Ok(Answer::of(&io::common_sizes(&*trace.job_with(Columns::ALL)?)))
+    }),
     Computed::new::<DarshanLog>(0..=0, |trace, _| {
         plain(trace, |job| darshan::of_run(job, &job.darshan.logs, |log| &log.source))
     }),

@@ -108,9 +108,15 @@ table! {
     }
 }
 
-pub fn processes(job: &Job) -> Vec<ProcessRow> {
+/// For each process, how far its host's clock is ahead of the job's.
+pub fn clock_offsets(job: &Job) -> Vec<i64> {
     let mut offsets = vec![0; job.processes.len()];
     job.threads.iter().zip(&job.clock_offsets).for_each(|(thread, &offset)| offsets[thread.process as usize] = offset);
+    offsets
+}
+
+pub fn processes(job: &Job) -> Vec<ProcessRow> {
+    let offsets = clock_offsets(job);
     let row = |(index, process): (usize, &dft_model::Process)| ProcessRow {
         process: index as i64,
         parent: job.parents[index].map(Into::into),
