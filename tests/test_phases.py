@@ -57,6 +57,13 @@ def test_the_summary_has_the_limits_and_the_page_caches_share(tmp_path):
     assert "75% from the page cache" in text and "page cache 60%, CPU 20%, disk 20%" in text
 
 
+def test_a_little_reading_is_not_told_from_the_paging_in_of_libraries(tmp_path):
+    log = Log(1)
+    log.io("read", "/data", 0, 10, ret=4096)
+    log.record("process.read_bytes", "io", 2, {"value": 9 * MIB}, ts=START_US + 10)
+    assert rows("summary", log.save(tmp_path))["cached_share"] is None
+
+
 def test_throttled_writes_are_a_finding_and_direct_ones_are_not(tmp_path):
     throttled = job(tmp_path / "a", LIMITS["CPU"], LIMITS["write-back"])
     assert sql("select cost_ns from findings where rule = 'write_back_throttling'", throttled) == [

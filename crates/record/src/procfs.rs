@@ -1,6 +1,7 @@
 //! What the kernel says about another process.
 
-use std::fs;
+use std::fs::File;
+use std::io::Read;
 
 /// The fields of `/proc/PID/stat`, counted from the one after the program's name.
 #[derive(Clone, Copy)]
@@ -12,14 +13,20 @@ pub enum Field {
     ResidentPages = 21,
 }
 
+/// Reads a file of a few lines with one call. `fs::read` makes six, since `/proc` gives no sizes.
+pub fn read_short(path: &str) -> Option<String> {
+    let mut buffer = [0; 2048];
+    let len = File::open(path).and_then(|mut file| file.read(&mut buffer)).ok()?;
+    Some(String::from_utf8_lossy(&buffer[..len]).into_owned())
+}
+
 pub struct Status(String);
 
 impl Status {
     /// `None` if there is no such process.
     pub fn of(pid: u32) -> Option<Self> {
-        let text = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        let after_name = text.rsplit(|&byte| byte == b')').next()?;
-        Some(Self(String::from_utf8_lossy(after_name).trim_start().to_owned()))
+        let text = read_short(&format!("/proc/{pid}/stat"))?;
+        Some(Self(text.rsplit(')').next()?.trim_start().to_owned()))
     }
 
     pub fn number(&self, field: Field) -> u64 {

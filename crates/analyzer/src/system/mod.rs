@@ -22,6 +22,8 @@ const CROWDED: f64 = 0.85;
 const PRESSED: f64 = 0.25;
 /// Less dirty data than this does not make the kernel hold writers back.
 const THROTTLING_DIRTY_BYTES: f64 = (32 << 20) as f64;
+/// Less reading than this cannot be told from the libraries that a process pages in at the same time.
+const TELLING_READ_BYTES: i64 = 4 << 20;
 const NOTABLE_NETWORK_BANDWIDTH: f64 = (10 << 20) as f64;
 
 named_enum! {
@@ -156,7 +158,7 @@ impl System {
         let reading = self.loads.iter().filter(|load| load.bytes_read > 0);
         let known = reading.filter_map(|load| Some((load.device_read_bytes? as i64, load.bytes_read)));
         let (fetched, read) = known.reduce(|a, b| (a.0 + b.0, a.1.saturating_add(b.1)))?;
-        ratio(Some(read - fetched.min(read)), Some(read))
+        ratio(Some(read - fetched.min(read)), Some(read)).filter(|_| fetched == 0 || read >= TELLING_READ_BYTES)
     }
 }
 

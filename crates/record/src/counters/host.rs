@@ -2,11 +2,13 @@
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Seek};
 use std::path::Path;
 use std::time::Instant;
 
 use super::gpu::Gpus;
-use super::{ProcFile, field, percent};
+use super::{field, percent};
 use crate::notes::{Notes, Values};
 
 const SECTOR_BYTES: u64 = 512;
@@ -40,6 +42,24 @@ struct Tick<'a> {
     out: Option<(&'a mut Notes, u64)>,
     totals: &'a mut Totals,
     elapsed_us: u64,
+}
+
+/// A file of the kernel's that is read again and again.
+struct ProcFile {
+    file: File,
+    text: String,
+}
+
+impl ProcFile {
+    fn open(path: impl AsRef<Path>) -> io::Result<Self> {
+        Ok(Self { file: File::open(path)?, text: String::new() })
+    }
+
+    fn read(&mut self) -> Option<&str> {
+        self.text.clear();
+        self.file.rewind().and_then(|()| (&self.file).take(u64::MAX).read_to_string(&mut self.text)).ok()?;
+        Some(&self.text)
+    }
 }
 
 impl Host {

@@ -8,8 +8,7 @@ mod host;
 mod processes;
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -115,24 +114,6 @@ impl Turn {
 impl Drop for Turn {
     fn drop(&mut self) {
         self.marker.iter().filter(|_| self.is_held).for_each(|marker| _ = fs::remove_file(marker));
-    }
-}
-
-/// A file of the kernel's that is read again and again.
-struct ProcFile {
-    file: File,
-    text: String,
-}
-
-impl ProcFile {
-    fn open(path: impl AsRef<Path>) -> io::Result<Self> {
-        Ok(Self { file: File::open(path)?, text: String::new() })
-    }
-
-    fn read(&mut self) -> Option<&str> {
-        self.text.clear();
-        self.file.rewind().and_then(|()| (&self.file).take(u64::MAX).read_to_string(&mut self.text)).ok()?;
-        Some(&self.text)
     }
 }
 

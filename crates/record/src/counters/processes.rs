@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::time::Instant;
 
-use super::{ProcFile, field, percent};
+use super::{field, percent};
 use crate::notes::Notes;
 use crate::procfs::{self, Field};
 
@@ -68,10 +68,9 @@ impl Processes {
             let (Some(status), Some(process)) = (status, self.followed.get_mut(&pid)) else { continue };
             let ticks = status.number(Field::UserTicks) + status.number(Field::SystemTicks);
             let busy_us = ticks.saturating_sub(std::mem::replace(&mut process.cpu_ticks, ticks)) * self.tick_us;
-            let mut io = ProcFile::open(format!("/proc/{pid}/io")).ok();
-            let io = io.as_mut().and_then(ProcFile::read);
+            let io = procfs::read_short(&format!("/proc/{pid}/io"));
             let [read, written] = [(0, "read_bytes:"), (1, "write_bytes:")].map(|(side, key)| {
-                let growth = field(io?, key)?.saturating_sub(process.accounted[side]);
+                let growth = field(io.as_deref()?, key)?.saturating_sub(process.accounted[side]);
                 process.accounted[side] += growth;
                 self.reported[side] += growth;
                 Some(growth as f64)
@@ -93,7 +92,7 @@ impl Processes {
     }
 
     fn find_new(&mut self) {
-        let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+        let load = procfs::read_short("/proc/loadavg").unwrap_or_default();
         let newest_pid = load.split_whitespace().last().unwrap_or_default();
         if std::mem::replace(&mut self.newest_pid, newest_pid.to_owned()) == newest_pid && !newest_pid.is_empty() {
             return;
