@@ -6,8 +6,11 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::DataFusionError;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use dft_model::{Error, Progress, Result};
 use futures::StreamExt;
@@ -90,10 +93,22 @@ impl Engine {
     }
 
     pub fn run(&self, statement: Statement) -> Result<Rows> {
-        let start = async { self.context.execute_logical_plan(statement.0).await?.execute_stream().await };
+        let start = async {
+            let frame = self.context.execute_logical_plan(statement.0).await?;
+            let task = Arc::new(frame.task_ctx());
+            execute_stream(frame.create_physical_plan().await?.transform_up(interruptible)?.data, task)
+        };
         let stream = self.runtime.block_on(start).map_err(|error| self.error(&error))?;
         Ok(Rows { stream, engine: self.clone() })
     }
+}
+
+/// Only scans yield to the runtime, so a join that makes billions of rows of one batch could not be cancelled.
+fn interruptible(plan: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn ExecutionPlan>>, DataFusionError> {
+    Ok(match plan.name().contains("Join") {
+        true => Transformed::yes(Arc::new(CooperativeExec::new(plan))),
+        false => Transformed::no(plan),
+    })
 }
 
 /// A running query.
