@@ -220,6 +220,12 @@ impl TextColumn {
         &self.text[index.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[index]]
     }
 
+    /// Some consecutive strings as one, and where in it each of them ends.
+    pub fn joined(&self, rows: std::ops::Range<usize>) -> (&str, impl Iterator<Item = usize>) {
+        let [first, last] = [rows.start, rows.end].map(|row| row.checked_sub(1).map_or(0, |before| self.ends[before]));
+        (&self.text[first..last], self.ends[rows].iter().map(move |end| end - first))
+    }
+
     pub fn len(&self) -> usize {
         self.ends.len()
     }

@@ -10,6 +10,7 @@ use dft_model::{Columns, EventChunk, Kind, Layer, NO_FILE, NULL, Op, Text, table
 use dft_pfw_reader::OnePass;
 use dft_sql::{BATCH_ROWS, Batches, Pieces};
 
+use super::loans;
 use crate::job::Job;
 use crate::training::Place;
 
@@ -110,7 +111,7 @@ impl EventColumns {
         let open = move |index: usize| {
             let (columns, job, dictionaries) = (self.clone(), Arc::clone(&job), Arc::clone(&dictionaries));
             let starts = (0..job.events[index].len()).step_by(BATCH_ROWS);
-            let batch = move |start| Ok(columns.batch(&job.events[index], start, &dictionaries, Some(&job)));
+            let batch = move |start| Ok(columns.batch(&job.events[index], start, &dictionaries, Some((&job, index))));
             Ok(Box::new(starts.map(batch)) as Batches)
         };
         Pieces { count, open: Arc::new(open) }
@@ -142,27 +143,40 @@ impl EventColumns {
         Pieces { count, open: Arc::new(open) }
     }
 
-    fn batch(&self, chunk: &EventChunk, start: usize, dictionaries: &Dictionaries, job: Option<&Job>) -> RecordBatch {
+    /// `job` holds the chunk, at that index, unless the chunk was streamed.
+    fn batch(
+        &self,
+        chunk: &EventChunk,
+        start: usize,
+        dictionaries: &Dictionaries,
+        job: Option<(&Arc<Job>, usize)>,
+    ) -> RecordBatch {
         let rows = start..chunk.len().min(start + BATCH_ROWS);
+        let whole = |column: fn(&EventChunk) -> &[i64]| match (job, &column(chunk)[rows.clone()]) {
+            (Some((job, index)), values) if !values.contains(&NULL) => {
+                loans::integers(job, index, column, rows.clone())
+            }
+            (_, values) => integers(values),
+        };
         let column = |(name, dictionary): (&str, &Option<ArrayRef>)| -> ArrayRef {
             let rows = rows.clone();
             match (name, dictionary, job) {
                 ("name" | "cat" | "layer" | "op", Some(values), _) => look_up(values, &chunk.kind[rows]),
                 ("file", Some(values), _) => look_up(values, &chunk.file[rows]),
                 (_, Some(values), _) => look_up(values, &chunk.thread[rows]),
-                ("start_ns", ..) => integers(&chunk.start[rows]),
-                ("dur_ns", ..) => integers(&chunk.dur[rows]),
-                ("bytes", ..) => integers(&chunk.bytes[rows]),
+                ("start_ns", ..) => whole(|chunk| &chunk.start),
+                ("dur_ns", ..) => whole(|chunk| &chunk.dur),
+                ("bytes", ..) => whole(|chunk| &chunk.bytes),
                 ("file_offset", ..) => Arc::new(rows.map(|row| chunk.offset.get(row)).collect::<Int64Array>()),
                 ("id", ..) => Arc::new(rows.map(|row| chunk.id.get(row)).collect::<Int64Array>()),
                 ("failed", ..) => Arc::new(chunk.failed[rows].iter().collect::<BooleanArray>()),
-                ("args", ..) => Arc::new(StringViewArray::from_iter_values(rows.map(|row| chunk.args.get(row)))),
-                ("epoch", _, Some(job)) => {
+                ("args", _, Some((job, index))) => loans::args(job, index, rows),
+                ("epoch", _, Some((job, _))) => {
                     let mut hint = 0;
                     let number = |row| job.epochs.number(job.epochs.slot(chunk, row, &mut hint)).unwrap_or(NULL);
                     integers(&rows.map(number).collect::<Vec<_>>())
                 }
-                ("step", _, Some(job)) => integers(&steps(job, chunk, rows)),
+                ("step", _, Some((job, _))) => integers(&steps(job, chunk, rows)),
                 _ => unreachable!("{name} is neither line-local nor given its facts"),
             }
         };

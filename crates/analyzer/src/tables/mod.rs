@@ -1,6 +1,7 @@
 //! Every table that SQL, the command line and Python offer. A new one is a line in [`TABLES`].
 
 pub mod events;
+mod loans;
 pub mod records;
 
 use std::fmt::Write;
