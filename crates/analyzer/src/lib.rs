@@ -19,6 +19,7 @@ pub mod iterations;
 pub mod job;
 mod merge;
 pub mod output;
+pub mod pipit;
 mod query;
 pub mod readings;
 pub mod summary;

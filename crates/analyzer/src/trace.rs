@@ -34,7 +34,11 @@ impl Trace {
     }
 
     /// A trace of the same inputs that holds `job`, which must have all columns.
-    pub fn derive(&self, job: Job) -> Self {
+    pub fn derive(&self, mut job: Job) -> Self {
+        // Removing rows frees nothing.
+        for chunk in job.recording_mut().events.iter_mut().filter(|chunk| chunk.start.capacity() > 2 * chunk.len()) {
+            *chunk = chunk.compacted();
+        }
         Self {
             inputs: self.inputs.clone(),
             options: self.options.clone(),

@@ -47,9 +47,18 @@ pub(super) enum Target {
 impl Job {
     /// Applies a filter, and notes how much it left out. Ranks and epochs stay as the whole job has them.
     pub fn apply(&mut self, filter: &Filter) -> Result<()> {
-        if *filter == Filter::default() {
-            return Ok(());
-        }
+        if *filter == Filter::default() { Ok(()) } else { self.narrow(filter, None) }
+    }
+
+    /// Keeps the records other than events whose thread and time `keep` accepts, and all that have no time.
+    pub(crate) fn retain_moments(&mut self, keep: impl Fn(u32, i64) -> bool + Sync) {
+        let events = std::mem::take(&mut self.recording.events);
+        retain_records(&mut self.recording, |thread, time, _| time.is_none_or(|time| keep(thread, time)));
+        self.recording.events = events;
+    }
+
+    /// As [`apply`](Self::apply), and keeps `only` the flagged threads.
+    pub(crate) fn narrow(&mut self, filter: &Filter, only: Option<&[bool]>) -> Result<()> {
         let timed = filter.from_ns.is_some() || filter.to_ns.is_some();
         if timed && !self.counters.is_empty() {
             return Err(Error::Missing(
@@ -68,7 +77,14 @@ impl Job {
 
         let processes = &self.recording.processes;
         self.selected.iter_mut().zip(processes).for_each(|(selected, process)| *selected &= filter.keeps(process));
-        let threads = self.per_thread(|thread| self.selected[self.process_of(thread)]);
+        let threads =
+            self.per_thread(|thread| self.is_selected(thread) && only.is_none_or(|only| only[thread as usize]));
+        if only.is_some() {
+            self.selected.fill(false);
+            for (thread, _) in self.recording.threads.iter().zip(&threads).filter(|(_, kept)| **kept) {
+                self.selected[thread.process as usize] = true;
+            }
+        }
         let files: Vec<bool> =
             self.files.iter().map(|file| filter.paths.iter().any(|prefix| file.starts_with(prefix))).collect();
         let offsets = &self.clock_offsets;
@@ -81,7 +97,7 @@ impl Job {
             threads[thread as usize] && in_window && on_path
         });
 
-        if !(filter.ranks.is_empty() && filter.hosts.is_empty()) {
+        if only.is_some() || !(filter.ranks.is_empty() && filter.hosts.is_empty()) {
             self.span = self.extent(&self.selected);
         }
         self.span = self.span.map(|(start, end)| (start.clamp(from, to), end.clamp(from, to)));

@@ -35,6 +35,8 @@ pub struct Job {
     pub clock_offsets: Vec<i64>,
     /// On the aligned clock. None without any times.
     pub span: Option<Interval>,
+    /// Where the span began before any filter; 0 without one.
+    pub first_ns: i64,
     pub roles: Roles,
     pub epochs: EpochWindows,
     steps: OnceLock<StepWindows>,
@@ -67,12 +69,14 @@ impl Job {
             parents,
             clock_offsets,
             span: None,
+            first_ns: 0,
             roles,
             epochs,
             steps: OnceLock::new(),
             notes: Vec::new(),
         };
         job.span = job.extent(&with_events).or_else(|| job.extent(&job.selected));
+        job.first_ns = job.span.map_or(0, |(start, _)| start);
         job.apply(&options.filter)?;
         Ok(job)
     }
