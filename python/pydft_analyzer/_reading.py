@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
@@ -99,7 +100,7 @@ def read(
         _sources(paths),
         None if run is None else str(run),
         filters(rank, host, path, start, end),
-        [(role, glob) for role, globs in (regions or {}).items() for glob in listed(globs)],
+        [(role, pattern) for role, patterns in (regions or {}).items() for pattern in listed(patterns)],
         threads or 0,
         partial(ProgressLine, is_watched() if progress is None else progress),
     )
@@ -111,8 +112,13 @@ def read(
 
 
 def _sources(paths: Paths) -> list[str]:
-    # Absolute, as the trace may be read after the working folder has changed.
-    sources = [str(Path(source).expanduser().absolute()) for source in listed(paths)]
+    """Absolute, as the trace may be read after the working folder has changed."""
+
+    def absolute(source: str) -> str:
+        is_pattern = glob.escape(source) != source and not os.path.exists(source)
+        return str(Path(glob.escape(os.getcwd()) if is_pattern else os.getcwd(), source))
+
+    sources = [absolute(os.path.expanduser(os.fsdecode(source))) for source in listed(paths)]
     if not sources:
         raise UsageError("the list of paths is empty")
     return sources

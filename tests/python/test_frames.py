@@ -187,6 +187,13 @@ def test_files_are_read_once(folder, tmp_path):
     assert len(lazy.files()) == 4
 
 
+def test_relative_paths_and_globs_outlast_the_working_folder(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(folder, tmp_path / "run [1]"))
+    traces = [dft.read(source, preload=False) for source in (".", "*.pfw", ["node0*", b"node1*"])]
+    monkeypatch.chdir(tmp_path)
+    assert [len(trace.events) for trace in traces] == [24] * 3
+
+
 def test_diff_compare_merge_and_export(trace, folder, tmp_path):
     log = Log(1)
     log.io("read", "/data/0.npz", 0, 5000, ret=1)
