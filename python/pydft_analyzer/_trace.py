@@ -8,11 +8,12 @@ import os
 import re
 from collections.abc import Iterable
 from functools import cached_property, reduce
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from ._base import Duration, FrameT, Names, Ranks, StrPath, filters, listed
 from ._filters import Filter
-from ._frames import Library
+from ._frames import Library, to_arrow
 from ._pipit import PipitOperations
 from .errors import InputError, UsageError
 
@@ -99,6 +100,38 @@ class Trace(PipitOperations[FrameT]):
     def filter_by_label(self, label_name: str) -> Self:
         """A new trace with the ranges of this name, the calls within them, and the GPU work that those launched."""
         return self._derived(self._pipit.filter_by_label(label_name))
+
+    def detect_pattern(
+        self,
+        start_event: str | None = None,
+        iterations: int | None = None,
+        window_size: int | None = None,
+        process: int = 0,
+        metric: str = "time.exc",
+    ) -> list[FrameT]:
+        """One process's rows of `enter_leave`, as a frame for each repeat of its loop; none if nothing repeats.
+
+        The loop is found from the order of the calls, as by `iterations`, or begins at each `start_event`. At most
+        `iterations` repeats are returned. Pipit's `window_size` and `metric` are not needed, and have no effect.
+
+        >>> len(trace.detect_pattern("compute"))
+        2
+        """
+        import numpy as np
+
+        own = self.filter("Process", "==", process)
+        windows = to_arrow(own._core.table("iterations", listed(start_event)))
+        starts = windows["start_ns"].to_numpy() - own.origin_ns
+        if len(starts) == 0:
+            return []
+        rows = own._pipit.enter_leave("plain", None)
+        edges = to_arrow(rows)
+        # An exit at the very moment at which a repeat begins belongs to the one before.
+        is_exit = edges["Event Type"].cast("string").to_numpy() == "Leave"
+        order = np.maximum.accumulate(2 * edges["Timestamp (ns)"].to_numpy() - is_exit)
+        cuts = np.searchsorted(order, 2 * np.append(starts, starts[-1] + windows["wall_ns"][-1].as_py()))
+        frame: Any = own._frame(rows)
+        return [frame[first:last] for first, last in pairwise(cuts.tolist())][:iterations]
 
     def slice(self, start: float | None = None, end: float | None = None, clip_values: bool = True) -> Self:
         """A new trace with the calls that touch a closed window of Pipit's timestamps; see `origin_ns`.
