@@ -158,3 +158,11 @@ def test_merge_takes_other_formats_and_says_what_is_lost(tmp_path, job):
     columns = "host, rank, name, start_ns, dur_ns, layer, op, file, bytes, file_offset, depth, self_ns"
     query = f"select {columns} from calls order by start_ns, rank, name"
     assert sql(query, tmp_path / "all.pfw") == sql(query, job)
+
+
+def test_a_converted_trace_is_not_counted_beside_its_sources(tmp_path):
+    shutil.copytree(ARCHIVE, tmp_path / "run")
+    run("merge", cwd=tmp_path / "run")
+    (tmp_path / "run").rename(tmp_path / "moved")
+    assert rows("summary", tmp_path)["events"] == 8
+    assert rows("summary", tmp_path / "moved/merged.pfw.gz", chrome(tmp_path, [("a", 0, 1)]), "--strict")["events"] == 9

@@ -5,7 +5,28 @@ use std::fmt::Write;
 use dft_model::{CHUNK_ROWS, Columns, Error, Event, EventChunk, Result, Set, known};
 
 use crate::calls::{Call, Stacks};
-use crate::{Job, units};
+use crate::{Inputs, Job, units};
+
+const SOURCES_OPENING: &str = r#"{"converted_from":""#;
+/// As many as fit the head of a file.
+const LISTED_SOURCES: usize = 1000;
+
+/// Lists the inputs of other formats in a header's first record. The reader of `.pfw` finds repeats of its own
+/// format by their events, but cannot know these.
+pub(crate) fn with_sources(header: String, inputs: &Inputs) -> String {
+    let foreign = inputs.files.iter().filter(|input| input.format.name() != "pfw").take(LISTED_SOURCES);
+    let checksums: Vec<String> = foreign.map(|input| input.checksum.to_string()).collect();
+    match header.strip_prefix('{').filter(|_| !checksums.is_empty()) {
+        Some(rest) => format!("{SOURCES_OPENING}{}\",{rest}", checksums.join(" ")),
+        None => header,
+    }
+}
+
+/// What [`with_sources`] listed, given the head of a file.
+pub(crate) fn sources_of(head: &[u8]) -> Vec<u32> {
+    let list = head.strip_prefix(SOURCES_OPENING.as_bytes()).and_then(|rest| rest.split(|&byte| byte == b'"').next());
+    String::from_utf8_lossy(list.unwrap_or_default()).split(' ').filter_map(|checksum| checksum.parse().ok()).collect()
+}
 
 /// The job as `.pfw` can hold it, and what it cannot. `None` if the job is all from `.pfw`.
 pub(crate) fn to_pfw(job: &Job) -> Result<Option<(Job, Vec<String>)>> {

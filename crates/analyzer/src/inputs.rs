@@ -28,6 +28,10 @@ pub struct Input {
     pub bytes: u64,
     identity: (u64, u64),
     is_export: bool,
+    /// Of its head and its length.
+    pub(crate) checksum: u32,
+    /// The checksums of the inputs from which `merge` converted it.
+    converted_from: Vec<u32>,
 }
 
 #[derive(Clone, Default)]
@@ -110,6 +114,12 @@ impl Inputs {
     }
 
     fn leave_out_exports(&mut self) {
+        let present: Set<u32> = self.files.iter().map(|input| input.checksum).collect();
+        let repeats = |input: &mut Input| input.converted_from.iter().any(|source| present.contains(source));
+        for converted in self.files.extract_if(.., repeats) {
+            let detail = "skipped, as inputs that it was merged from are read too".into();
+            self.problems.push(Problem::new(&converted.path, "duplicate_input", Severity::Note, 1, detail));
+        }
         if self.files.iter().any(|input| !input.is_export) {
             for export in self.files.extract_if(.., |input| input.is_export) {
                 let detail = "an export of a trace was skipped beside other inputs".into();
@@ -193,5 +203,16 @@ fn probe(path: &Path) -> std::io::Result<Result<Input, String>> {
         }));
     };
     let (identity, is_export) = ((metadata.dev(), metadata.ino()), format.is_export(&candidate));
-    Ok(Ok(Input { path: path.into(), format, bytes: metadata.len(), identity, is_export }))
+    let (mut crc, converted_from) = (flate2::Crc::new(), crate::conversion::sources_of(&head));
+    crc.update(&head);
+    crc.update(&metadata.len().to_le_bytes());
+    Ok(Ok(Input {
+        path: path.into(),
+        format,
+        bytes: metadata.len(),
+        identity,
+        is_export,
+        checksum: crc.sum(),
+        converted_from,
+    }))
 }

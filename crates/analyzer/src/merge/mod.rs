@@ -12,7 +12,7 @@ use order::TimeOrder;
 use rayon::prelude::*;
 
 use crate::Trace;
-use crate::conversion::to_pfw;
+use crate::conversion::{to_pfw, with_sources};
 use crate::output::write_whole;
 
 /// Each block becomes a gzip member, so that the result is written and read in parallel.
@@ -38,6 +38,7 @@ pub fn merge(trace: &Trace, output: &Path) -> Result<Merged> {
         let side_times: Vec<i64> = side_lines.iter().map(|line| line.time_ns).collect();
         let lists = [&side_times[..]].into_iter().chain(job.events.iter().map(|chunk| &chunk.start[..]));
         let (header, order) = rayon::join(|| writer.header(), || TimeOrder::new(lists.collect(), BLOCK_LINES));
+        let header = with_sources(header, trace.inputs());
         let block = |encoder: &mut Encoder, index| {
             encoder.encode(|text| {
                 for line in order.block(index) {
