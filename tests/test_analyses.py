@@ -97,6 +97,15 @@ def test_a_wrong_clock_changes_no_figure(make_trace, tmp_path, host, seconds):
     assert "aligned clocks" in run("epochs", folder).stderr
 
 
+def test_a_clock_that_cannot_be_aligned_changes_no_rank_s_bandwidth(tmp_path):
+    for clock in (0, 60 * 10**6):
+        for log in (Log(1, "a"), Log(1, "b", clock=clock)):
+            log.io("read", "/f", 10, 20, ret=500)
+            log.save(tmp_path / str(clock), end=100)
+    assert rows("bandwidth", tmp_path / "60000000", "--by", "rank") == rows("bandwidth", tmp_path / "0", "--by", "rank")
+    assert sql("select distinct read_sustained from bandwidth('host')", tmp_path / "0") == [(pytest.approx(5e6),)]
+
+
 def trainer(mark_epoch, tags=True, names=(("fetch.iter", "dataloader"), ("forward", "compute"))):
     """Three epochs of 100 ms. In each, a worker reads for 15 ms; the rank waits for 10 and then computes for 80."""
     rank, worker = Log(1), Log(2, ppid=1)

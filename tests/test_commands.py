@@ -162,3 +162,10 @@ def test_merge_never_overwrites_an_input_or_leaves_half_a_file(tmp_path):
 @pytest.mark.parametrize("recipe", re.findall(r"```sql\n(.*?)```", (ROOT / "docs" / "sql.md").read_text(), re.DOTALL))
 def test_the_manual_s_recipes_give_rows(recipe):
     assert sql(recipe, EXAMPLE)
+
+
+def test_every_column_name_works_unquoted():
+    columns = sql("select table_name, column_name from information_schema.columns", EXAMPLE)
+    script = "".join(f"select {column} from {table} where {column} is null and false;\n" for table, column in columns)
+    out = run("shell", EXAMPLE, "--format", "csv", input=script).stdout
+    assert out.splitlines() == [column for _, column in columns]

@@ -1,5 +1,6 @@
 //! Finds the traces among files, folders and globs, and tells their formats from their content.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::MetadataExt;
@@ -11,10 +12,10 @@ use flate2::bufread::MultiGzDecoder;
 use rayon::prelude::*;
 use walkdir::WalkDir;
 
+use crate::output::UNFINISHED;
+
 const HEAD_BYTES: u64 = 16 << 10;
 const GLOB_CHARACTERS: [char; 3] = ['*', '?', '['];
-/// Folders that hold many files and never a trace.
-const SKIPPED_FOLDERS: [&str; 3] = [".git", ".dftindex", ".dft-analyze"];
 
 /// In the order in which they are asked to recognise a file.
 fn formats() -> impl Iterator<Item = &'static dyn Format> {
@@ -94,8 +95,11 @@ impl Inputs {
         };
         let mut files = Vec::new();
         for root in roots {
-            let wanted = |entry: &walkdir::DirEntry| !SKIPPED_FOLDERS.iter().any(|name| entry.file_name() == *name);
-            for entry in WalkDir::new(&root).follow_links(true).into_iter().filter_entry(wanted) {
+            for entry in WalkDir::new(&root)
+                .follow_links(true)
+                .into_iter()
+                .filter_entry(|entry| entry.depth() == 0 || !is_skipped(entry.file_name()))
+            {
                 match &entry {
                     Ok(entry) if entry.file_type().is_file() => {
                         files.push(entry.path().strip_prefix(".").unwrap_or(entry.path()).to_owned());
@@ -176,6 +180,14 @@ fn matching(pattern: &str) -> Result<Vec<PathBuf>, glob::PatternError> {
     }
     found.retain(|path| path.exists());
     Ok(found)
+}
+
+/// Folders that hold many files and never a trace, and our own unfinished outputs.
+fn is_skipped(name: &OsStr) -> bool {
+    name == ".git"
+        || name == ".dftindex"
+        || name == ".dft-analyze"
+        || name.as_encoded_bytes().starts_with(UNFINISHED.as_bytes())
 }
 
 fn absolute(path: &Path) -> PathBuf {

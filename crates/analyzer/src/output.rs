@@ -8,6 +8,9 @@ use dft_model::{Error, Result};
 
 use crate::Inputs;
 
+/// How the name of an output begins until it is whole.
+pub(crate) const UNFINISHED: &str = ".dft-analyze-unfinished-";
+
 /// Refuses an output that would replace an input, or anything but a regular file.
 pub fn check_output(path: &Path, inputs: &Inputs) -> Result<()> {
     if inputs.holds(path).is_some() {
@@ -25,7 +28,7 @@ pub fn write_whole<T>(path: &Path, inputs: &Inputs, write: impl FnOnce(&mut File
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     // As for any new file, the umask narrows this.
     let permissions = Permissions::from_mode(0o666);
-    let temporary = tempfile::Builder::new().prefix(".dft-analyze-").permissions(permissions).tempfile_in(folder);
+    let temporary = tempfile::Builder::new().prefix(UNFINISHED).permissions(permissions).tempfile_in(folder);
     let mut temporary = temporary.map_err(|cause| Error::io(path)(cause.kind().into()))?;
     let result = write(temporary.as_file_mut())?;
     temporary.as_file().sync_data().map_err(Error::io(path))?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use dft_model::{named_enum, table};
 
-use crate::io::{Breakdown, FileGroups, FilesBy, Tally, job_totals, totals_by};
+use crate::io::{Breakdown, FileGroups, FilesBy, IoTotals, Tally, totals_by};
 use crate::job::Job;
 use crate::training::{Epoch, epochs_of, rank_epochs};
 use crate::units::ratio;
@@ -59,10 +59,10 @@ fn tally(calls: Option<i64>, bytes: Option<i64>, ns: Option<i64>) -> Tally {
 /// Everything in one run that can change. The job's own rows are in the order in which they are shown.
 fn items(job: &Job) -> Vec<(Scope, String, Tally)> {
     let patterns = FileGroups::of(job, FilesBy::Pattern);
-    let by_pattern = || totals_by(job, |calls, _| calls.counts_for_job(job).then(|| patterns.group(calls.file)));
-    let (epochs, (by_pattern, breakdown)) =
-        rayon::join(|| epochs_of(&rank_epochs(job)), || rayon::join(by_pattern, || Breakdown::of(job)));
-    let io = job_totals(job);
+    let by_pattern = totals_by(job, |calls, _| calls.counts_for_job(job).then(|| patterns.group(calls.file)));
+    let (epochs, breakdown) = (epochs_of(&rank_epochs(job)), Breakdown::of(job));
+    let mut io = IoTotals::default();
+    by_pattern.iter().for_each(|(_, totals)| io.merge(totals));
     let time =
         |time: fn(&Epoch) -> Option<i64>| tally(None, None, epochs.iter().filter_map(time).reduce(i64::saturating_add));
     let whole = [

@@ -42,7 +42,7 @@ table! {
         read_busy_ns: Option<i64>,
         /// Bytes a second of busy time.
         read_bandwidth: Option<f64>,
-        /// Bytes a second of the job's wall time, or of the epoch's.
+        /// Bytes a second of wall time: the host's, rank's, process's or epoch's own, and otherwise the job's.
         read_sustained: Option<f64>,
         /// The median time of a read. Percentiles are by nearest rank.
         read_p50_ns: Option<i64>,
@@ -221,9 +221,15 @@ pub fn bandwidth_rows(job: &Job, by: GroupBy, layer: Option<Layer>) -> (ArrayRef
         };
         active.par_sort_by_cached_key(|&group| (std::cmp::Reverse(moved(group)), groups.name(job, group)));
     }
-    let walls = if by == GroupBy::Epoch { epoch_walls(job) } else { Vec::new() };
+    let walls = match (&groups, by) {
+        (_, GroupBy::Epoch) => Some(epoch_walls(job)),
+        (Groups::Thread(of_thread), GroupBy::Host | GroupBy::Rank | GroupBy::Process) => {
+            Some(lifetimes(job, of_thread, keys.len()))
+        }
+        _ => None,
+    };
     let row = |group: u32| {
-        let wall = if by == GroupBy::Epoch { walls.get(group as usize).copied() } else { job.wall_ns() };
+        let wall = walls.as_ref().map_or(job.wall_ns(), |walls| walls.get(group as usize).copied());
         let [read, write] = &directions[group as usize];
         let row = Bandwidth {
             bytes_read: read.total.bytes.get(),
@@ -249,6 +255,21 @@ pub fn bandwidth_rows(job: &Job, by: GroupBy, layer: Option<Layer>) -> (ArrayRef
         (group, row)
     };
     (keys, active.into_par_iter().map(row).collect())
+}
+
+/// For each group of threads, the time from its first process's start to its last one's end. Unlike the job's wall
+/// time, this does not depend on other hosts' clocks.
+fn lifetimes(job: &Job, group_of_thread: &[u32], groups: usize) -> Vec<i64> {
+    let Some((from, to)) = job.span else { return Vec::new() };
+    let mut lives = vec![(to, from); groups];
+    for (thread, (&group, offset)) in (0..).zip(group_of_thread.iter().zip(&job.clock_offsets)) {
+        if job.is_selected(thread) {
+            let (process, life) = (job.process(thread), &mut lives[group as usize]);
+            life.0 = life.0.min(process.start_ns.map_or(from, |start| from.max(start - offset)));
+            life.1 = life.1.max(process.end_ns.map_or(to, |end| to.min(end - offset)));
+        }
+    }
+    lives.into_iter().map(|(start, end)| end - start).collect()
 }
 
 /// For each epoch slot, the longest time that one process spent in it.

@@ -61,7 +61,7 @@ pub fn merge(trace: &Trace, output: &Path) -> Result<Merged> {
         let mut pending = whole_lines(&header).into_par_iter().map_init(encoder, part).collect();
         trace.progress().begin(order.blocks() as u64);
         // One batch is written while the next is made.
-        let batch_blocks = 32 * rayon::current_num_threads();
+        let batch_blocks = 128 * rayon::current_num_threads();
         for first in (0..order.blocks()).step_by(batch_blocks) {
             let batch = first..order.blocks().min(first + batch_blocks);
             let make = || batch.clone().into_par_iter().map_init(encoder, block).collect();

@@ -28,8 +28,7 @@ pub(super) struct Line {
 impl<'a> TimeOrder<'a> {
     pub fn new(lists: Vec<&'a [i64]>, block_lines: usize) -> Self {
         let sorted = |times: &'a [i64]| {
-            let mut rows: Vec<u32> = (0..times.len() as u32).collect();
-            rows.sort_by_key(|&row| times[row as usize]);
+            let rows = rows_by_time(times);
             let time = |row: Option<&u32>| row.map_or(i64::MIN, |&row| times[row as usize]);
             List { times, span: (time(rows.first()), time(rows.last())), rows }
         };
@@ -60,4 +59,19 @@ impl<'a> TimeOrder<'a> {
         lines.sort_by_key(|line| line.time);
         lines
     }
+}
+
+/// Records are written as calls end, so most are only a few places from where their start puts them.
+fn rows_by_time(times: &[i64]) -> Vec<u32> {
+    let mut rows: Vec<u32> = Vec::with_capacity(times.len());
+    let mut moves_left = 8 * times.len();
+    for (row, &time) in (0..).zip(times) {
+        let later = rows.iter().rev().take(moves_left).take_while(|&&other| times[other as usize] > time).count();
+        rows.insert(rows.len() - later, row);
+        moves_left -= later;
+    }
+    if moves_left == 0 {
+        rows.sort_by_key(|&row| times[row as usize]);
+    }
+    rows
 }

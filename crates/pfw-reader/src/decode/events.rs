@@ -15,6 +15,15 @@ struct ThreadKey {
     host: Key,
 }
 
+const RECENT_THREADS: usize = 128;
+
+/// Consecutive tids of one host never share a slot.
+#[inline(always)]
+fn recent_slot(tid: i64, host: Key) -> usize {
+    (tid as u64).wrapping_add((host.0[0] ^ host.0[1]).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 57) as usize
+        % RECENT_THREADS
+}
+
 #[derive(Default)]
 pub(crate) struct Builder {
     pub columns: Columns,
@@ -24,7 +33,8 @@ pub(crate) struct Builder {
     shape_kinds: Vec<u32>,
     threads: Map<ThreadKey, u32>,
     threads_of_pid: Map<i64, Vec<ThreadKey>>,
-    last_thread: Option<(ThreadKey, u32)>,
+    /// In front of `threads`, for those whose first time is known. Threads alternate in a time-ordered trace.
+    recent_threads: Vec<Option<(ThreadKey, u32)>>,
     names: TextColumn,
     /// The latest local name of each hash.
     by_hash: Map<Key, u32>,
@@ -177,7 +187,8 @@ impl Builder {
         let (pid, tid) = (fields.int(Role::Pid), fields.int(Role::Tid));
         let host = fields.key(Role::HostHash).or_else(|| fields.key(Role::HostName)).unwrap_or_default();
         let (pid, tid) = (pid.unwrap_or(NULL), tid.unwrap_or(NULL));
-        if let Some((last, thread)) = &self.last_thread
+        let slot = recent_slot(tid, host);
+        if let Some(Some((last, thread))) = self.recent_threads.get(slot)
             && (last.pid == pid) & (last.tid == tid) & last.host.same(host)
         {
             return *thread;
@@ -189,7 +200,8 @@ impl Builder {
         };
         let first_ts = &mut self.notes.threads[thread as usize].first_ts;
         *first_ts = first_ts.or(ts);
-        self.last_thread = first_ts.map(|_| (key, thread));
+        self.recent_threads.resize(RECENT_THREADS, None);
+        self.recent_threads[slot] = first_ts.map(|_| (key, thread));
         thread
     }
 
@@ -212,15 +224,15 @@ impl Builder {
     pub(super) fn renew_threads(&mut self, pid: Option<i64>) {
         for key in self.threads_of_pid.remove(&pid.unwrap_or(NULL)).unwrap_or_default() {
             self.threads.remove(&key);
+            self.recent_threads[recent_slot(key.tid, key.host)] = None;
         }
-        self.last_thread = None;
     }
 
     pub(super) fn declare(&mut self, declared: Declared) {
         if let Declared::Host { pid, .. } = declared {
             self.renew_threads(pid);
         } else {
-            (self.threads, self.threads_of_pid, self.last_thread) = Default::default();
+            (self.threads, self.threads_of_pid, self.recent_threads) = Default::default();
         }
         self.notes.declarations.push((self.notes.threads.len(), declared));
     }

@@ -10,6 +10,7 @@ use std::hash::BuildHasher;
 
 use dft_model::Map;
 use learn::Outline;
+use template::text_len;
 pub(crate) use template::{Matched, Starts, Template};
 
 use crate::decode::Meaning;
@@ -17,6 +18,7 @@ use crate::json::Record;
 
 const MAX_SHAPES: usize = 1 << 15;
 const MAX_SHAPES_PER_NAME: usize = 24;
+const ERRATIC: u8 = 16;
 /// Holds the shapes whose name [`name_key`] does not find.
 const UNNAMED: u64 = 0;
 
@@ -26,6 +28,8 @@ pub(crate) struct Shape {
     outline: Outline,
     /// The shapes that came next most recently, which are tried first.
     followers: [u32; 2],
+    /// How often those were wrong of late. In a time-ordered trace they mostly are, and only cost time.
+    surprises: u8,
 }
 
 #[derive(Default)]
@@ -47,28 +51,29 @@ impl Shapes {
     /// The number and shape of the record that starts `text`, and its length.
     #[inline(always)]
     pub fn find(&mut self, text: &[u8], starts: &mut Starts) -> Option<(usize, &Shape, usize)> {
-        let mut index = self.shapes.get(self.last)?.followers[0] as usize;
-        let len = match self.shapes[index].template.matches(text, starts) {
-            Some(len) => len,
-            None => {
-                let (found, len) = self.search(text, starts)?;
-                self.shapes[self.last].followers = [found, index as u32];
-                index = found as usize;
-                len
-            }
+        let last = self.shapes.get(self.last)?;
+        let expected = last.followers[0] as usize;
+        let as_expected = (last.surprises < ERRATIC).then(|| self.shapes[expected].template.matches(text, starts));
+        let (index, len) = match as_expected.flatten() {
+            Some(len) => (expected, len),
+            None => self.search(text, starts)?,
         };
         self.last = index;
         Some((index, &self.shapes[index], len))
     }
 
     #[inline(never)]
-    fn search(&self, text: &[u8], starts: &mut Starts) -> Option<(u32, usize)> {
+    fn search(&mut self, text: &[u8], starts: &mut Starts) -> Option<(usize, usize)> {
+        let Shape { followers, surprises, .. } = self.shapes[self.last];
         let mut attempt = |index: u32| Some((index, self.shapes[index as usize].template.matches(text, starts)?));
-        if let Some(found) = attempt(self.shapes[self.last].followers[1]) {
-            return Some(found);
-        }
+        let second = if surprises < ERRATIC { attempt(followers[1]) } else { None };
         let mut among = |key| self.by_name.get(&key)?.iter().find_map(|&index| attempt(index));
-        among(name_key(text)).or_else(|| among(UNNAMED))
+        let (index, len) = second.or_else(|| among(name_key(text))).or_else(|| among(UNNAMED))?;
+        let last = &mut self.shapes[self.last];
+        last.surprises =
+            if followers.contains(&index) { surprises.saturating_sub(1) } else { (surprises + 4).min(4 * ERRATIC) };
+        last.followers = [index, followers[usize::from(index == followers[0])]];
+        Some((index as usize, len))
     }
 
     /// Remembers the shape of a record, which `line` spells exactly.
@@ -81,7 +86,10 @@ impl Shapes {
             }
             return;
         }
-        let key = Some(name_key(line)).filter(|&key| key == digest(record.name.as_bytes())).unwrap_or(UNNAMED);
+        // The search reads whole words, so it is given room past the line.
+        let key = Some(name_key(&[line, &[0; 8]].concat()))
+            .filter(|&key| key == digest(record.name.as_bytes()))
+            .unwrap_or(UNNAMED);
         let namesakes = self.by_name.entry(key).or_default();
         if namesakes.len() >= MAX_SHAPES_PER_NAME || self.shapes.len() >= MAX_SHAPES {
             return;
@@ -90,7 +98,7 @@ impl Shapes {
         namesakes.push(index);
         self.by_skeleton.insert(outline.skeleton.clone(), index);
         let template = Template::compile(&outline);
-        self.shapes.push(Shape { template, meaning: meaning.clone(), outline, followers: [index; 2] });
+        self.shapes.push(Shape { template, meaning: meaning.clone(), outline, followers: [index; 2], surprises: 0 });
     }
 }
 
@@ -101,10 +109,10 @@ fn digest(name: &[u8]) -> u64 {
 /// A digest of the first `name` value near the start of `text`.
 #[inline]
 fn name_key(text: &[u8]) -> u64 {
-    let text = &text[..text.len().min(512)];
     let name = || {
-        let after_key = &text[text.array_windows().position(|window| window == b"\"name\"")? + 6..];
-        after_key.split(|&byte| byte == b'"').nth(1)
+        let after_key = text.array_windows().take(512).position(|window| window == b"\"name\"")? + 6;
+        let start = after_key + text[after_key..].iter().take(8).position(|&byte| byte == b'"')? + 1;
+        text.get(start..start + text_len(text, start)?)
     };
     name().map_or(UNNAMED, digest)
 }

@@ -187,7 +187,7 @@ fn digits_len(text: &[u8], at: usize) -> Option<usize> {
 
 /// Stops at a quote, a backslash or a control character; only a quote will match the next run.
 #[inline(always)]
-fn text_len(text: &[u8], at: usize) -> Option<usize> {
+pub(super) fn text_len(text: &[u8], at: usize) -> Option<usize> {
     let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
     let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
     len_until(text, at, |word| equal(word, b'"') | equal(word, b'\\') | below(word, b' '))
