@@ -75,6 +75,17 @@ def test_start_up_and_stray_calls_do_not_change_the_count(seed, tmp_path):
     assert {row["bytes_read"] for row in found} <= {400, 500}
 
 
+@pytest.mark.parametrize("body", range(2, 9))
+def test_two_repeats_are_enough(body, tmp_path):
+    log = Log(1)
+    for start in (0, 100):
+        # A region is written after those within it.
+        for call in range(1, body):
+            log.event(f"f{call}", "app", start + 10 * call, 5)
+        log.event("step", "app", start, 100)
+    assert [row["wall_ns"] for row in rows("iterations", log.save(tmp_path))] == [100_000] * 2
+
+
 def test_a_finer_loop_is_named_and_can_be_chosen(make_trace, tmp_path):
     bare = without_marks(
         make_trace("--epochs", 3, "--ranks", 2, "--events", 9000, "--seed", 2), tmp_path / "b", KEPT["regions"]

@@ -162,9 +162,10 @@ fn regular_segment<'a>(calls: &'a [Call], places: &[usize]) -> Option<&'a [Call]
     let expected = context(typical.start);
     let others =
         || sampled.iter().map(|segment| if segment.start < typical.start { segment.start } else { segment.end });
-    let recurs = |&at: &usize| {
-        context(at).iter().zip(&expected).any(|(found, expected)| found == expected && found.len() == changes)
-    };
+    // At the loop's two ends only a part of the context lies on each side.
+    let agreeing =
+        |(found, expected): (&Vec<u32>, &Vec<u32>)| found.iter().zip(expected).take_while(|(a, b)| a == b).count();
+    let recurs = |&at: &usize| context(at).iter().zip(&expected).map(agreeing).sum::<usize>() >= changes;
     if (others().filter(recurs).count() as f64) < MOST * taken as f64 {
         return None;
     }
