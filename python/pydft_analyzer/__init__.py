@@ -12,6 +12,7 @@ from importlib import import_module
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._filters import Filter
+    from ._plots import Figure
     from ._reading import compare, diff, read
     from ._trace import Trace
     from .errors import (
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AnalysisError",
     "DamageWarning",
+    "Figure",
     "FileError",
     "Filter",
     "InputError",
@@ -44,7 +46,14 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:
-    _HOMES = {"compare": "_reading", "diff": "_reading", "read": "_reading", "Filter": "_filters", "Trace": "_trace"}
+    _HOMES = {
+        "compare": "_reading",
+        "diff": "_reading",
+        "read": "_reading",
+        "Figure": "_plots",
+        "Filter": "_filters",
+        "Trace": "_trace",
+    }
 
     def __getattr__(name: str) -> object:
         if name == "__version__":

@@ -15,6 +15,7 @@ from ._base import Duration, FrameT, Names, Ranks, StrPath, filters, listed
 from ._filters import Filter
 from ._frames import Library, to_arrow
 from ._pipit import PipitOperations
+from ._plots import Plots
 from .errors import InputError, UsageError
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ _NSIGHT_CATEGORIES = {
 }
 
 
-class Trace(PipitOperations[FrameT]):
+class Trace(PipitOperations[FrameT], Plots[FrameT]):
     """One job. Make one with `read`; it never changes, and threads and forked children may share it.
 
     >>> print(trace)  # doctest: +ELLIPSIS

@@ -3,6 +3,7 @@
 mod frame;
 mod labels;
 mod pipit;
+mod report;
 mod session;
 mod trace;
 mod work;
@@ -18,6 +19,8 @@ mod _core {
     use crate::frame::Frame;
     #[pymodule_export]
     use crate::pipit::Pipit;
+    #[pymodule_export]
+    use crate::report::{plot, report, save_plot};
     #[pymodule_export]
     use crate::trace::{Scan, Trace};
 

@@ -1,12 +1,13 @@
 //! One chart as an SVG picture of its own.
 
 use dft_analyzer::calls::{Profile, Stacks};
-use dft_analyzer::{Job, comm, io, training};
+use dft_analyzer::pipit::Measure;
+use dft_analyzer::{Job, comm, io, pipit, training};
 use dft_model::{Error, Layer, Result, named_enum};
 use minijinja::context;
 
 use crate::chart::Chart;
-use crate::plots::comm::Output;
+
 use crate::plots::{self, TIME_BINS};
 use crate::templates;
 
@@ -19,7 +20,8 @@ named_enum! {
         Epochs = "epochs",
         Heatmap = "heatmap",
         FlatProfile = "flat_profile",
-        CommMatrix = "comm_matrix",
+        TimeProfile = "time_profile",
+CommMatrix = "comm_matrix",
         MessageHistogram = "message_histogram",
         CommOverTime = "comm_over_time",
         CommByProcess = "comm_by_process",
@@ -32,23 +34,27 @@ pub struct PlotOptions {
     pub bin_ns: Option<i64>,
     /// A layer to show in place of job bytes.
     pub layer: Option<Layer>,
-    pub output: Output,
-    /// How many names a ranking shows.
-    pub top: usize,
+    pub output: Measure,
+    /// The names of a flat profile, or the bins of a time profile.
+    pub count: usize,
+}
+
+fn too_many_bins() -> Error {
+    Error::Usage(format!("a plot has at most {MAX_BINS} bins; choose wider ones"))
 }
 
 pub fn plot(job: &Job, plot: Plot, options: &PlotOptions) -> Result<String> {
     if options.bin_ns.is_some() && io::choose_bins(job, options.bin_ns, TIME_BINS)?.count > MAX_BINS {
-        return Err(Error::Usage(format!("a plot has at most {MAX_BINS} bins; choose wider ones")));
+        return Err(too_many_bins());
     }
     let (title, needs, chart) = chart(job, plot, options)?;
     let chart = chart.ok_or_else(|| Error::Missing(format!("this plot needs {needs}, and the trace has none")))?;
-    Ok(templates::render("figure.svg", context! { title, chart => chart.draw() }))
+    Ok(templates::render("figure.svg", context! { title, chart => chart.draw() }).trim().into())
 }
 
 /// A plot's title, what it needs, and its chart if the trace has that.
 fn chart(job: &Job, plot: Plot, options: &PlotOptions) -> Result<(&'static str, &'static str, Option<Chart>)> {
-    let PlotOptions { bin_ns, layer, output, top } = *options;
+    let PlotOptions { bin_ns, layer, output, count } = *options;
     let (calls, transfers, messages) = ("timed calls", "timed reads or writes", "point-to-point messages");
     Ok(match plot {
         Plot::Timeline => {
@@ -70,7 +76,11 @@ fn chart(job: &Job, plot: Plot, options: &PlotOptions) -> Result<(&'static str, 
         }
         Plot::FlatProfile => {
             let rows = Profile::of(job, false).flat();
-            ("Top regions", calls, plots::calls::flat_profile(&rows[..rows.len().min(top)]))
+            ("Top regions", calls, plots::calls::flat_profile(&rows[..rows.len().min(count)]))
+        }
+        Plot::TimeProfile if count > MAX_BINS => return Err(too_many_bins()),
+        Plot::TimeProfile => {
+            ("Regions over time", calls, plots::calls::time_profile(job, &pipit::time_profile(job, count, false)?.rows))
         }
         Plot::CommMatrix => ("Who sent to whom", messages, plots::comm::matrix(job, &comm::matrix(job), output)),
         Plot::MessageHistogram => ("Message sizes", messages, plots::comm::sizes(&comm::by_size(job))),

@@ -19,7 +19,6 @@ use dft_analyzer::compare::Change;
 use dft_analyzer::output::write_whole;
 use dft_model::{Error, Result};
 pub use figure::{Plot, PlotOptions, plot};
-pub use plots::comm::Output;
 
 /// The page about one job.
 pub fn report(trace: &Trace) -> Result<String> {

@@ -102,8 +102,11 @@ class Chart {
     const { start, width, columns, rows, readings } = this.probe;
     const height = rows.length || 1;
     const count = readings[0].values.length / height;
-    const [column, row] = [Math.floor((this.valueAt(across) - start) / width), Math.floor(down * height)];
-    if (column < 0 || column >= count) return "";
+    const [pointed, row] = [Math.floor((this.valueAt(across) - start) / width), Math.floor(down * height)];
+    if (pointed < 0 || pointed >= count) return "";
+    // A counter has no reading in most bins, so the nearest one with a value stands in.
+    const known = [...Array(count).keys()].filter((column) => readings.some(({ values }) => values[row * count + column] !== null));
+    const column = known.sort((a, b) => Math.abs(a - pointed) - Math.abs(b - pointed))[0] ?? pointed;
     const [from, cell] = [start + column * width, row * count + column];
     this.highlight(this.shareOf(from), this.shareOf(from + width), row / height, 1 / height);
     const when = this.timed ? `${this.moment(from, width)} to ${this.moment(from + width, width)}` : columns[column];

@@ -14,7 +14,7 @@ named_enum! {
 }
 
 impl Measure {
-    fn of(self, bytes: i64, messages: i64) -> i64 {
+    pub fn of(self, bytes: i64, messages: i64) -> i64 {
         if self == Self::Size { bytes } else { messages }
     }
 }

@@ -86,7 +86,10 @@ impl Axis {
 
     /// The time that `bins` cover, in a job that starts at `origin`.
     pub fn time(bins: Bins, origin: i64) -> Self {
-        let range = ((bins.start - origin) as f64, (bins.start_of(bins.count) - origin) as f64);
+        Self::elapsed(((bins.start - origin) as f64, (bins.start_of(bins.count) - origin) as f64))
+    }
+
+    pub fn elapsed(range: (f64, f64)) -> Self {
         Self { title: "time since the job's start".into(), range, scale: Scale::Of(Unit::Elapsed) }
     }
 

@@ -71,9 +71,7 @@ pub(super) fn processes(&Facts { job, .. }: &Facts) -> Result<Vec<Block>> {
     let sql = "select process, parent, pid, rank, host, start_ns, end_ns, bytes_read, bytes_written, complete, command \
                from processes left join bandwidth('process') using (process) order by rank, start_ns";
     let table = Table::of(&rows, job.members().count(), &columns);
-    let shared = job.counters.iter().any(|counters| job.process(counters.thread).shared);
-    let shared = shared.then_some("files that Darshan summed over all ranks are in no row");
-    blocks.push(Block { table, ..Block::chart("Process tree", None, sql) }.notes(shared));
+    blocks.push(Block { table, ..Block::chart("Process tree", None, sql) });
     Ok(blocks)
 }
 
@@ -81,7 +79,8 @@ pub(super) fn processes(&Facts { job, .. }: &Facts) -> Result<Vec<Block>> {
 fn tree(job: &Job) -> Vec<Branch> {
     let owner = job.per_thread(|thread| job.process_of(thread));
     let by_process = totals_by(job, |calls, _| calls.counts_for_job(job).then(|| owner[calls.thread as usize]));
-    let has_io = !by_process.is_empty();
+    // What Darshan summed over all ranks cannot be given to any one of them.
+    let has_bytes = !by_process.is_empty() && by_process.iter().all(|&(index, _)| !job.processes[index].shared);
     let totals: Map<usize, IoTotals> = by_process.into_iter().collect();
     let members: Map<usize, _> = job.members().collect();
     let mut children = Map::<Option<usize>, Vec<usize>>::default();
@@ -95,7 +94,7 @@ fn tree(job: &Job) -> Vec<Branch> {
     let mut pending: Vec<(usize, usize)> = children.remove(&None).into_iter().flatten().map(|root| (root, 0)).collect();
     let mut rows = Vec::new();
     while let Some((index, depth)) = pending.pop().filter(|_| rows.len() < MAX_ROWS) {
-        let (process, io) = (members[&index], has_io.then(|| totals.get(&index).copied().unwrap_or_default()));
+        let (process, io) = (members[&index], has_bytes.then(|| totals.get(&index).copied().unwrap_or_default()));
         let indent = depth.checked_sub(1).map(|above| "\u{2003}".repeat(above.min(MAX_INDENT)) + "└ ");
         rows.push(Branch {
             name: indent.unwrap_or_default() + &process.pid.map_or(format!("#{index}"), |pid| format!("pid {pid}")),

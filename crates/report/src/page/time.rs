@@ -1,11 +1,11 @@
 //! The sections that follow the job through time.
 
+use dft_analyzer::pipit::Measure;
 use dft_analyzer::{comm, io, readings, training, units};
 use dft_model::{Error, Layer, Result};
 
 use super::{Block, Facts, bin_argument};
 use crate::chart::{Unit, shortened};
-use crate::plots::comm::Output;
 use crate::plots::{self, TIME_BINS};
 
 const MAX_COUNTER_CHARTS: usize = 12;
@@ -72,9 +72,9 @@ pub(super) fn communication(&Facts { job, .. }: &Facts) -> Result<Vec<Block>> {
         return Ok(vec![collectives]);
     }
     let width = io::choose_bins(job, None, TIME_BINS)?.width;
-    let over_time = plots::comm::over_time(job, &comm::over_time(job, Some(width))?, Output::Size);
-    let matrix = plots::comm::matrix(job, &comm::matrix(job), Output::Size);
-    let mut by_rank = plots::comm::by_rank(&comm::by_rank(job), Output::Size);
+    let over_time = plots::comm::over_time(job, &comm::over_time(job, Some(width))?, Measure::Size);
+    let matrix = plots::comm::matrix(job, &comm::matrix(job), Measure::Size);
+    let mut by_rank = plots::comm::by_rank(&comm::by_rank(job), Measure::Size);
     by_rank.iter_mut().zip(&matrix).for_each(|(chart, beside)| chart.height = beside.height);
     Ok(vec![
         Block::chart("Messages over time", over_time, format!("select * from comm_timeline({})", bin_argument(width))),

@@ -2,13 +2,16 @@
 
 use std::cmp::Reverse;
 
+use arrow::array::AsArray;
+use arrow::datatypes::Float64Type;
 use dft_analyzer::calls::{self, GpuTime, Lane, ProfileRow, Stacks, Timeline, TreeRow};
-use dft_analyzer::{Job, io, units};
+use dft_analyzer::{Job, io, pipit, units};
 use dft_model::Result;
+use dft_model::table::RecordBatch;
 
 use super::{TIME_BINS, job_time, origin, over_job};
 use crate::chart::palette::{self, Colour, FLAME, OTHER, SERIES};
-use crate::chart::{Axis, Chart, Probe, Readings, Scale, Series, Spot, Unit, bars, shortened};
+use crate::chart::{Axis, Chart, Probe, Readings, Scale, Series, Spot, Unit, bars, columns, shortened};
 
 const MAX_LANES: usize = 96;
 const MAX_LANE_CELLS: usize = 20_000;
@@ -107,6 +110,23 @@ pub fn flat_profile(rows: &[ProfileRow]) -> Option<Chart> {
     let names: Vec<String> = rows.iter().map(|row| row.name.to_string()).collect();
     let series = [Series::whole("self time", SERIES[1], rows.iter().map(|row| row.self_ns))];
     bars(&names, ("self time, summed over processes", Unit::Ns), true, series)
+}
+
+/// Of the rows of Pipit's `time_profile`, whose columns are the bins' edges, the idle time, and then the names.
+pub fn time_profile(job: &Job, rows: &RecordBatch) -> Option<Chart> {
+    const FIRST_NAME: usize = 3;
+    let column = |index: usize| &rows.column(index).as_primitive::<Float64Type>().values()[..];
+    let names = rows.schema_ref().fields().iter().enumerate().skip(FIRST_NAME);
+    let mut names: Vec<_> = names.map(|(index, field)| (field.name(), column(index))).collect();
+    names.sort_by_cached_key(|(_, times)| Reverse(times.iter().sum::<f64>() as i64));
+    let (top, rest) = names.split_at(names.len().min(SERIES.len()));
+    let named = top.iter().zip(SERIES);
+    let named = named.map(|((name, times), colour)| Series::new(name, colour, times.iter().copied().map(Some)));
+    let others = (0..rows.num_rows()).map(|bin| Some(rest.iter().map(|(_, times)| times[bin]).sum()));
+    let zero = (pipit::Lanes::of(job).origin_ns - origin(job)) as f64;
+    let x = Axis::elapsed((zero + column(1).first()?, zero + column(0).last()?));
+    let series = named.chain([Series::new("others", OTHER, others)]);
+    Some(Chart { height: 260, ..columns(x, Vec::new(), ("self time in a bin", Unit::Ns), true, series)? })
 }
 
 /// The outermost calls are at the top.

@@ -2,8 +2,8 @@
 
 use dft_analyzer::comm::{PairRow, RankRow, SizeRow, TimeRow};
 use dft_analyzer::intervals::Bins;
+use dft_analyzer::pipit::Measure;
 use dft_analyzer::{Job, units};
-use dft_model::named_enum;
 
 use super::{Class, histogram, job_time, origin, over_job, rank_range};
 use crate::chart::palette::{READ, STALL};
@@ -12,22 +12,8 @@ use crate::chart::{Axis, Chart, Heat, Series, Unit, columns};
 /// More ranks than this are summed with their neighbours.
 const MAX_SIDE: usize = 64;
 
-named_enum! {
-    /// What a chart of messages shows, by Pipit's names.
-    pub enum Output {
-        Size = "size",
-        Count = "count",
-    }
-}
-
-impl Output {
-    fn pick(self, bytes: i64, messages: i64) -> i64 {
-        if self == Self::Size { bytes } else { messages }
-    }
-
-    fn axis(self) -> (&'static str, Unit) {
-        if self == Self::Size { ("bytes", Unit::Bytes) } else { ("messages", Unit::Count) }
-    }
+fn axis(measure: Measure) -> (&'static str, Unit) {
+    if measure == Measure::Size { ("bytes", Unit::Bytes) } else { ("messages", Unit::Count) }
 }
 
 /// Puts ranks into few enough groups to draw.
@@ -56,14 +42,14 @@ impl Groups {
     }
 }
 
-pub fn matrix(job: &Job, pairs: &[PairRow], output: Output) -> Option<Chart> {
+pub fn matrix(job: &Job, pairs: &[PairRow], output: Measure) -> Option<Chart> {
     let groups = Groups::of(pairs.iter().flat_map(|pair| [pair.sender, pair.receiver]).flatten().chain(job.ranks()));
     let labels = groups.names("");
     let mut cells = vec![0_i64; labels.len().pow(2)];
     for pair in pairs {
         if let Some((sender, receiver)) = pair.sender.zip(pair.receiver) {
             let cell = &mut cells[groups.index(sender) * labels.len() + groups.index(receiver)];
-            *cell = cell.saturating_add(output.pick(pair.bytes, pair.messages));
+            *cell = cell.saturating_add(output.of(pair.bytes, pair.messages));
         }
     }
     let heat = Heat {
@@ -72,22 +58,22 @@ pub fn matrix(job: &Job, pairs: &[PairRow], output: Output) -> Option<Chart> {
         height: (labels.len() as u32 * 60).clamp(170, 384),
         rows: groups.names("from rank "),
         columns: groups.names("to rank "),
-        unit: output.axis().1,
-        show: if output == Output::Size { units::bytes } else { units::count },
+        unit: axis(output).1,
+        show: if output == Measure::Size { units::bytes } else { units::count },
     };
-    heat.of([Series::whole(output.axis().0, READ, cells.into_iter().map(Some))])
+    heat.of([Series::whole(axis(output).0, READ, cells.into_iter().map(Some))])
 }
 
-pub fn by_rank(rows: &[RankRow], output: Output) -> Option<Chart> {
+pub fn by_rank(rows: &[RankRow], output: Measure) -> Option<Chart> {
     let groups = Groups::of(rows.iter().map(|row| row.rank));
     let sums = |amount: &dyn Fn(&RankRow) -> i64| -> Vec<_> {
         rows.chunks(groups.size).map(|same| same.iter().map(amount).reduce(i64::saturating_add)).collect()
     };
     let series = [
-        Series::whole("sent", READ, sums(&|row| output.pick(row.bytes_sent, row.messages_sent))),
-        Series::whole("received", STALL, sums(&|row| output.pick(row.bytes_received, row.messages_received))),
+        Series::whole("sent", READ, sums(&|row| output.of(row.bytes_sent, row.messages_sent))),
+        Series::whole("received", STALL, sums(&|row| output.of(row.bytes_received, row.messages_received))),
     ];
-    columns(Axis::slots("rank", &groups.names("")), groups.names("rank "), output.axis(), false, series)
+    columns(Axis::slots("rank", &groups.names("")), groups.names("rank "), axis(output), false, series)
 }
 
 pub fn sizes(rows: &[SizeRow]) -> Option<Chart> {
@@ -98,10 +84,10 @@ pub fn sizes(rows: &[SizeRow]) -> Option<Chart> {
     histogram(("message size in bytes (K = 1,024)", Unit::Bytes), &edges, &classes, "messages", [("messages", READ)])
 }
 
-pub fn over_time(job: &Job, rows: &[TimeRow], output: Output) -> Option<Chart> {
+pub fn over_time(job: &Job, rows: &[TimeRow], output: Measure) -> Option<Chart> {
     let bins = Bins { start: origin(job), width: rows.first()?.dur_ns, count: rows.len() };
-    let (name, unit) = output.axis();
-    let sent = rows.iter().map(|row| Some(output.pick(row.bytes, row.messages)));
+    let (name, unit) = axis(output);
+    let sent = rows.iter().map(|row| Some(output.of(row.bytes, row.messages)));
     let title = format!("{name} in {}", Unit::Ns.round(bins.width as f64));
     let series = [Series::whole(&format!("{name} sent"), READ, sent)];
     Some(over_job(job, columns(job_time(bins), Vec::new(), (&title, unit), true, series)?))
