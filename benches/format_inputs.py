@@ -4,6 +4,7 @@ import random
 import struct
 import zlib
 from pathlib import Path
+from typing import Any
 
 START = 1_700_000_000
 
@@ -115,6 +116,19 @@ def chrome_trace(folder: Path, size: int = 500_000_000) -> None:
         out.write('  {"ph": "M", "name": "process_name", "pid": 1102, "tid": 0, "args": {"name": "python"}}\n  ]\n}\n')
 
 
+def mpi_world(archive: Any, ranks: int) -> tuple[Any, list[Any]]:
+    """Defines ranks of one thread each in an OTF2 archive. Returns their communicator, and each one's event writer."""
+    import otf2
+
+    defs = archive.definitions
+    node = defs.system_tree_node("node0")
+    groups = [defs.location_group(f"MPI Rank {rank}", system_tree_parent=node) for rank in range(ranks)]
+    mpi = {"paradigm": otf2.Paradigm.MPI, "members": [defs.location("main", group=group) for group in groups]}
+    defs.group("locations", group_type=otf2.GroupType.COMM_LOCATIONS, **mpi)
+    world = defs.comm("MPI_COMM_WORLD", group=defs.group("world", group_type=otf2.GroupType.COMM_GROUP, **mpi))
+    return world, [archive.event_writer_from_location(location) for location in mpi["members"]]
+
+
 def otf2_archive(folder: Path, ranks: int = 16, iterations: int = 26_042) -> None:
     """A halo exchange with 12 records for each rank and iteration."""
     import otf2
@@ -125,13 +139,9 @@ def otf2_archive(folder: Path, ranks: int = 16, iterations: int = 26_042) -> Non
         step, work, send, receive, reduce = map(
             defs.region, ["step", "stencil", "MPI_Send", "MPI_Recv", "MPI_Allreduce"]
         )
-        node = defs.system_tree_node("node0")
-        groups = [defs.location_group(f"MPI Rank {rank}", system_tree_parent=node) for rank in range(ranks)]
-        mpi = {"paradigm": otf2.Paradigm.MPI, "members": [defs.location("main", group=group) for group in groups]}
-        defs.group("locations", group_type=otf2.GroupType.COMM_LOCATIONS, **mpi)
-        world = defs.comm("MPI_COMM_WORLD", group=defs.group("world", group_type=otf2.GroupType.COMM_GROUP, **mpi))
-        for rank, location in enumerate(mpi["members"]):
-            events, now = archive.event_writer_from_location(location), 0
+        world, writers = mpi_world(archive, ranks)
+        for rank, events in enumerate(writers):
+            now = 0
             script = [
                 *[(events.enter, step), (events.enter, work), (events.leave, work)],
                 *[(events.enter, send), (events.mpi_send, (rank + 1) % ranks, world, 0, 8192), (events.leave, send)],

@@ -37,6 +37,7 @@ def darshan_logs() -> Path:
 def mpi_run(ranks: int, iterations: int = 40) -> Path:
     """An OTF2 archive of a ring exchange in which rank 1 has half as much work again. Needs `pip install otf2`."""
     import otf2
+    from format_inputs import mpi_world
 
     folder, rng = _new_path(f"ring-{ranks}"), random.Random(1)
     with otf2.writer.open(str(folder), timer_resolution=10**6) as archive:
@@ -44,12 +45,7 @@ def mpi_run(ranks: int, iterations: int = 40) -> Path:
         main, stencil, send, receive, reduce = map(
             defs.region, ["main", "stencil", "MPI_Send", "MPI_Recv", "MPI_Allreduce"]
         )
-        node = defs.system_tree_node("node0")
-        groups = [defs.location_group(f"MPI Rank {rank}", system_tree_parent=node) for rank in range(ranks)]
-        mpi = {"paradigm": otf2.Paradigm.MPI, "members": [defs.location("main", group=group) for group in groups]}
-        defs.group("locations", group_type=otf2.GroupType.COMM_LOCATIONS, **mpi)
-        world = defs.comm("MPI_COMM_WORLD", group=defs.group("world", group_type=otf2.GroupType.COMM_GROUP, **mpi))
-        writers = [archive.event_writer_from_location(location) for location in mpi["members"]]
+        world, writers = mpi_world(archive, ranks)
         for events in writers:
             events.enter(0, main)
         now = 10

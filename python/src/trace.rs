@@ -156,7 +156,8 @@ impl Trace {
         self.run(py, |trace| match name {
             "events" | "calls" if arguments.is_empty() => {
                 let (schema, pieces) = self.pieces(name, None)?;
-                Frame::of_pieces(&schema, &pieces, 0..pieces.count, trace.progress())
+                // Python is about to make the frame's categoricals, in memory of another allocator.
+                Frame::of_pieces(&schema, &pieces, 0..pieces.count, trace.progress()).inspect(|_| release_free_memory())
             }
             _ => Frame::of_answer(tables::answer(trace, name, &arguments)?),
         })

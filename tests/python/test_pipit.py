@@ -15,7 +15,7 @@ from pytest import approx
 from support import ROOT, START_US, Log
 
 sys.path.insert(0, str(ROOT / "benches"))
-from format_inputs import darshan_log, posix_record
+from format_inputs import darshan_log, mpi_world, posix_record
 
 SPAN = 600
 TIME = "Timestamp (ns)"
@@ -221,14 +221,9 @@ def mpi(tmp_path_factory):
     ]
     with otf2.writer.open(str(folder), timer_resolution=10**9) as archive:
         defs = archive.definitions
-        node, cycles = defs.system_tree_node("n0"), defs.metric("cycles", value_type=otf2.Type.UINT64)
-        groups = [defs.location_group(f"rank {rank}", system_tree_parent=node) for rank in range(3)]
-        threads = [defs.location("main", group=group) for group in groups]
-        members = {"paradigm": otf2.Paradigm.MPI, "members": threads}
-        defs.group("all", group_type=otf2.GroupType.COMM_LOCATIONS, **members)
-        world = defs.comm("world", group=defs.group("world", group_type=otf2.GroupType.COMM_GROUP, **members))
-        for thread, program in zip(threads, programs, strict=True):
-            events = archive.event_writer_from_location(thread)
+        cycles = defs.metric("cycles", value_type=otf2.Type.UINT64)
+        world, writers = mpi_world(archive, 3)
+        for events, program in zip(writers, programs, strict=True):
 
             def mark(edge, name, time, events=events):
                 events.metric(time, cycles, time * time)
