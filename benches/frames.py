@@ -6,6 +6,7 @@ Needs the package installed, and `pip install dftracer-utils otf2`. Inputs are m
 
 import argparse
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -46,8 +47,10 @@ OPERATIONS: dict[str, Callable[[Any], object]] = {
 
 def frames(work: Path, runs: int, library: str) -> None:
     traces = generated(work / "d2", 5_000_000).resolve()
-    # The warm-up round builds the peer's index.
-    commands = [[sys.executable, "-c", code.format(library), traces, work / "frames-index"] for code in (OURS, PEER)]
+    # The peer reads over twice as fast with the index that its command builds as with the one that its module would.
+    view = [Path(sys.executable).with_name("dftracer_view"), "-d", traces, "--index-dir", work / "index"]
+    subprocess.run([*view, "--group-by", "cat", "--agg", "count"], check=True, capture_output=True)
+    commands = [[sys.executable, "-c", code.format(library), traces, work / "index"] for code in (OURS, PEER)]
     ours, peer = in_turn(commands, runs)
     ratios = f"{peer.wall / ours.wall:.1f} times as fast, in {ours.peak_mb / peer.peak_mb:.0%} of the memory"
     print(f"| 5 M events to {library} | {ours} | {peer} | {ratios} |")

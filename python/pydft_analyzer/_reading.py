@@ -6,6 +6,7 @@ import glob
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, overload
 
@@ -26,6 +27,7 @@ Paths = StrPath | Iterable[StrPath]
 
 # About how many bytes of memory a byte of compressed or binary trace becomes.
 _GROWTH = 12
+_LONG_READ_BYTES = 16 << 20
 
 
 class Options(TypedDict, total=False):
@@ -106,7 +108,7 @@ def read(
     )
     trace: Trace[Any] = Trace(core, frame, strict)
     if _fits_in_memory(core) if preload is None else preload:
-        core.load()
+        _load(core, frame)
     trace._relay()
     return trace
 
@@ -127,6 +129,17 @@ def _sources(paths: Paths) -> list[str]:
 def find_inputs(paths: Paths) -> list[tuple[Path, str, int]]:
     """Each trace file's path, format and size."""
     return _core.Trace(_sources(paths), None, filters(), [], 0, partial(ProgressLine, False)).inputs()
+
+
+def _load(core: _core.Trace, frame: Library) -> None:
+    if sum(size for _, _, size in core.inputs()) < _LONG_READ_BYTES:
+        return core.load()
+    from concurrent.futures import ThreadPoolExecutor
+
+    # The interpreter is idle during the reading, and importing a library of frames takes a tenth of a second or more.
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(import_module, "pyarrow" if frame == "arrow" else frame)
+        core.load()
 
 
 def _fits_in_memory(core: _core.Trace) -> bool:

@@ -21,6 +21,9 @@ const STREAM: &CStr = c"arrow_array_stream";
 /// JSON is for parsing, not for grouping, so these columns stay plain text.
 const JSON_COLUMNS: [&str; 2] = ["args", "Attributes"];
 
+/// A text column's labels, and its keys in parts.
+pub type Encoded = (ArrayRef, Vec<ArrayRef>);
+
 /// Rows whose text columns hold keys into `labels`.
 ///
 /// Python joins the two, which Polars does three times as fast as it takes in Arrow's dictionaries.
@@ -70,6 +73,33 @@ impl Frame {
         });
         let drafts = drafts.collect::<Result<Vec<_>>>()?;
         builder.finish(drafts.into_iter().flatten().collect())
+    }
+
+    /// Inserts columns into a frame without labels: each one's place, in order, its name, its labels, and its keys in
+    /// runs of whole batches.
+    pub fn with_keys(self, columns: Vec<(usize, &str, Encoded)>) -> Self {
+        let (mut fields, mut labels) = (self.schema.fields().to_vec(), Vec::new());
+        let mut batches: Vec<Vec<ArrayRef>> = self.batches.iter().map(|batch| batch.columns().to_vec()).collect();
+        for (index, name, (values, runs)) in columns {
+            fields.insert(index, Arc::new(Field::new(name, runs[0].data_type().clone(), true)));
+            let (mut run, mut start) = (0, 0);
+            for arrays in &mut batches {
+                if start == runs[run].len() {
+                    (run, start) = (run + 1, 0);
+                }
+                let length = arrays[0].len();
+                arrays.insert(index, runs[run].slice(start, length));
+                start += length;
+            }
+            labels.push((index, name.into(), Self::of_labels(values)));
+        }
+        let schema = Arc::new(Schema::new(fields));
+        let batch = |arrays| RecordBatch::try_new(Arc::clone(&schema), arrays).expect("columns follow the schema");
+        Self { labels, ..Self::plain(batches.into_iter().map(batch).collect()) }
+    }
+
+    fn of_labels(values: ArrayRef) -> Self {
+        Self::plain(vec![RecordBatch::try_from_iter([("label", values)]).expect("one column")])
     }
 
     fn plain(batches: Vec<RecordBatch>) -> Self {
@@ -166,10 +196,8 @@ impl<'a> Builder<'a> {
         let schema = Arc::new(Schema::new(names.iter().zip(&batches[0]).map(field).collect::<Vec<_>>()));
         let batches = batches.into_iter().map(|arrays| RecordBatch::try_new(Arc::clone(&schema), arrays));
         let batches = batches.collect::<Result<_, _>>().map_err(from_arrow)?;
-        let labels = names.into_iter().zip(labels).enumerate().filter_map(|(index, (name, labels))| {
-            let batch = RecordBatch::try_from_iter([(&name, labels?.values)]).expect("one column");
-            Some((index, name, Frame::plain(vec![batch])))
-        });
+        let labels = names.into_iter().zip(labels).enumerate();
+        let labels = labels.filter_map(|(index, (name, labels))| Some((index, name, Frame::of_labels(labels?.values))));
         Ok(Frame { labels: labels.collect(), ..Frame::plain(batches) })
     }
 }

@@ -2,14 +2,14 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::array::{Array, ArrayRef, PrimitiveArray, StringViewArray};
-use arrow::buffer::NullBuffer;
-use arrow::datatypes::{ArrowNativeType, ArrowPrimitiveType, Int8Type, Int16Type, Int32Type};
+use arrow::array::{Array, ArrayRef, Int8Array, Int16Array, Int32Array, StringViewArray};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use dft_model::{Map, Strings};
 use rayon::prelude::*;
 
 /// The most rows that [`Labels::add`] takes at once.
 pub const MOST_ROWS: usize = 1 << 16;
+const NO_KEY: u32 = u32::MAX;
 
 /// The distinct values seen so far.
 #[derive(Default)]
@@ -55,29 +55,42 @@ impl Labels {
     }
 
     pub fn sort(self) -> SortedLabels {
-        let known = self.0.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let mut order: Vec<(&str, u32)> = known.iter().zip(0..).collect();
-        order.par_sort_unstable();
-        let mut key_of_id = vec![0; order.len()];
-        order.iter().zip(0..).for_each(|(&(_, id), key)| key_of_id[id as usize] = key);
-        SortedLabels { values: Arc::new(StringViewArray::from_iter_values(order.iter().map(|pair| pair.0))), key_of_id }
+        SortedLabels::new(self.0.into_inner().unwrap_or_else(PoisonError::into_inner).iter().map(Some))
     }
 }
 
 impl SortedLabels {
-    /// In the narrowest integers that hold every key.
-    pub fn keys(&self, draft: Draft) -> ArrayRef {
-        match self.key_of_id.len() {
-            ..0x7f => self.keys_as::<Int8Type>(draft),
-            0x7f..0x7fff => self.keys_as::<Int16Type>(draft),
-            _ => self.keys_as::<Int32Type>(draft),
-        }
+    /// Takes the text of each id, if it has one. Several ids can have the same.
+    pub fn new<'a>(texts: impl ExactSizeIterator<Item = Option<&'a str>>) -> Self {
+        let mut key_of_id = vec![NO_KEY; texts.len()];
+        let mut order: Vec<(&str, usize)> = texts.enumerate().filter_map(|(id, text)| Some((text?, id))).collect();
+        order.par_sort_unstable();
+        let distinct = order.chunk_by(|a, b| a.0 == b.0).zip(0..).map(|(same, key)| {
+            same.iter().for_each(|&(_, id)| key_of_id[id] = key);
+            same[0].0
+        });
+        Self { values: Arc::new(StringViewArray::from_iter_values(distinct)), key_of_id }
     }
 
-    fn keys_as<T: ArrowPrimitiveType>(&self, draft: Draft) -> ArrayRef {
-        let key = |&id: &u32| T::Native::usize_as(self.key_of_id[id as usize] as usize);
-        let keys: Vec<T::Native> = draft.ids.iter().map(key).collect();
-        let rows = draft.rows.iter().map(|&index| keys.get(usize::from(index)).copied().unwrap_or_default());
-        Arc::new(PrimitiveArray::<T>::new(rows.collect(), draft.nulls))
+    pub fn keys(&self, draft: Draft) -> ArrayRef {
+        let keys: Vec<u32> = draft.ids.iter().map(|&id| self.key_of_id[id as usize]).collect();
+        self.array(draft.rows.iter().map(|&index| keys.get(usize::from(index)).copied().unwrap_or(0)), draft.nulls)
+    }
+
+    /// An id without a text, or past the last, gives null.
+    pub fn keys_of_ids(&self, ids: &[u32]) -> ArrayRef {
+        let keys: Vec<u32> = ids.iter().map(|&id| self.key_of_id.get(id as usize).copied().unwrap_or(NO_KEY)).collect();
+        let nulls = NullBuffer::new(BooleanBuffer::collect_bool(keys.len(), |row| keys[row] != NO_KEY));
+        let keys = keys.iter().map(|&key| if key == NO_KEY { 0 } else { key });
+        self.array(keys, Some(nulls).filter(|nulls| nulls.null_count() > 0))
+    }
+
+    /// In the narrowest integers that hold every key.
+    fn array(&self, keys: impl Iterator<Item = u32>, nulls: Option<NullBuffer>) -> ArrayRef {
+        match self.values.len() {
+            ..0x7f => Arc::new(Int8Array::new(keys.map(|key| key as i8).collect(), nulls)),
+            0x7f..0x7fff => Arc::new(Int16Array::new(keys.map(|key| key as i16).collect(), nulls)),
+            _ => Arc::new(Int32Array::new(keys.map(|key| key as i32).collect(), nulls)),
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! `pydft_analyzer._core`: carries calls to `dft-analyzer`, and its rows back as Arrow. `_core.pyi` has the types.
 
+mod events;
 mod frame;
 mod labels;
 mod pipit;

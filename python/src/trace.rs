@@ -13,6 +13,7 @@ use dft_model::{Columns, Error, Result};
 use dft_sql::{Pieces, Table};
 use pyo3::prelude::*;
 
+use crate::events;
 use crate::frame::{self, Frame};
 use crate::session::LazySession;
 use crate::work::{Runner, raise, release_free_memory};
@@ -138,7 +139,7 @@ impl Trace {
     }
 
     fn load(&self, py: Python) -> PyResult<()> {
-        self.run(py, |trace| trace.job_with(Columns::ALL).map(|_| release_free_memory()))
+        self.run(py, |trace| trace.job_with(Columns::ALL).map(drop))
     }
 
     /// What the readers have met so far, each with its severity.
@@ -154,7 +155,8 @@ impl Trace {
 
     fn table(&self, py: Python, name: &str, arguments: Vec<String>) -> PyResult<Frame> {
         self.run(py, |trace| match name {
-            "events" | "calls" if arguments.is_empty() => {
+            "events" if arguments.is_empty() => events::frame(&trace.job_with(Columns::ALL)?, trace.progress()),
+            "calls" if arguments.is_empty() => {
                 let (schema, pieces) = self.pieces(name, None)?;
                 // Python is about to make the frame's categoricals, in memory of another allocator.
                 Frame::of_pieces(&schema, &pieces, 0..pieces.count, trace.progress()).inspect(|_| release_free_memory())
