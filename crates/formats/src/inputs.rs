@@ -118,6 +118,7 @@ pub fn join(recordings: Vec<Recording>, problems: Vec<Problem>) -> Recording {
     for recording in recordings {
         all.absorb(recording);
         // These rows are large, and growing by doubling would touch their memory three times.
+        all.counters.reserve_exact(counters.saturating_sub(all.counters.len()));
         all.access.reserve_exact(counters - all.access.len());
     }
     all

@@ -1,6 +1,6 @@
 //! What counters tell about request sizes and access patterns, where the calls themselves were not traced.
 
-use dft_model::{AccessCounters, SIZE_BINS, Transfers};
+use dft_model::{AccessCounters, SIZE_BINS};
 
 use super::totals::is_job_io;
 use super::{AccessStats, RequestSize};
@@ -16,16 +16,20 @@ pub fn counted_request_sizes(job: &Job) -> Option<Vec<RequestSize>> {
     is_all_counted(job).then(|| request_sizes_of(job_counters(job)))
 }
 
-pub(super) fn request_sizes_of<'a>(counters: impl Iterator<Item = &'a AccessCounters> + Clone) -> Vec<RequestSize> {
-    let count = |bin: usize, of: fn(&AccessCounters) -> &Transfers| {
-        counters.clone().filter_map(|access| Some(of(access).sizes?[bin])).fold(0, i64::saturating_add)
-    };
+pub(super) fn request_sizes_of<'a>(counters: impl Iterator<Item = &'a AccessCounters>) -> Vec<RequestSize> {
+    let mut counts = [[0i64; SIZE_BINS.len()]; 2];
+    for access in counters {
+        for (counts, transfers) in counts.iter_mut().zip([&access.read, &access.write]) {
+            let sizes = transfers.sizes.iter().flatten();
+            counts.iter_mut().zip(sizes).for_each(|(count, &more)| *count = count.saturating_add(more));
+        }
+    }
     let row = |bin: usize| RequestSize {
         from_bytes: bin.checked_sub(1).map_or(0, |before| SIZE_BINS[before] + 1),
         to_bytes: Some(SIZE_BINS[bin]).filter(|&limit| limit < i64::MAX),
-        reads: count(bin, |access| &access.read),
+        reads: counts[0][bin],
         bytes_read: None,
-        writes: count(bin, |access| &access.write),
+        writes: counts[1][bin],
         bytes_written: None,
     };
     (0..SIZE_BINS.len()).map(row).filter(|row| row.reads > 0 || row.writes > 0).collect()

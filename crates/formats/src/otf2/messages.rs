@@ -1,5 +1,7 @@
 //! Sends, receives and collective operations, and the matching of sends with receives.
 
+use std::collections::BTreeMap;
+
 use dft_model::{COLLECTIVES, Channel, Collective, Endpoint, Inbox, Map, Message, Severity};
 use rayon::prelude::*;
 
@@ -98,21 +100,37 @@ impl LocationReader<'_> {
 
 /// Pairs each send with its receive. `traffic` has an entry for each thread.
 pub fn match_messages(traffic: Vec<Traffic>, tally: &mut Tally) -> Vec<Message> {
-    let mut inboxes: std::collections::BTreeMap<u32, Inbox> = Default::default();
+    let mut inboxes: BTreeMap<u32, Inbox> = BTreeMap::new();
     for (thread, traffic) in traffic.into_iter().enumerate() {
-        for (is_send, endpoints) in [(true, traffic.sends), (false, traffic.receives)] {
-            for run in endpoints.chunk_by(|a, b| a.channel.receiver == b.channel.receiver) {
-                let inbox = inboxes.entry(run[0].channel.receiver).or_default();
-                let side = if is_send { &mut inbox.sends } else { &mut inbox.receives };
-                side.extend(run.iter().map(|&endpoint| Endpoint { thread: thread as u32, ..endpoint }));
+        for (is_send, mut endpoints) in [(true, traffic.sends), (false, traffic.receives)] {
+            endpoints.iter_mut().for_each(|endpoint| endpoint.thread = thread as u32);
+            // Fresh memory costs more than the matching, so a list that is all for one inbox is moved and not copied.
+            let only = endpoints.first().map(|first| first.channel.receiver);
+            let only = only.filter(|&receiver| endpoints.iter().all(|endpoint| endpoint.channel.receiver == receiver));
+            match only.map(|receiver| side(&mut inboxes, receiver, is_send)) {
+                Some(side) if side.is_empty() => *side = endpoints,
+                _ => {
+                    for run in endpoints.chunk_by(|a, b| a.channel.receiver == b.channel.receiver) {
+                        side(&mut inboxes, run[0].channel.receiver, is_send).extend_from_slice(run);
+                    }
+                }
             }
         }
     }
     let receives: usize = inboxes.values().map(|inbox| inbox.receives.len()).sum();
-    let matched: Vec<_> = inboxes.into_par_iter().map(|(_, inbox)| inbox.into_messages()).collect();
-    let messages = matched.concat();
+    let mut messages = Vec::with_capacity(inboxes.values().map(|inbox| inbox.sends.len()).sum());
+    // Each round uses the memory that the one before it freed.
+    for round in inboxes.into_values().collect::<Vec<_>>().chunks_mut(rayon::current_num_threads()) {
+        let matched: Vec<_> = round.par_iter_mut().map(|inbox| std::mem::take(inbox).into_messages()).collect();
+        matched.iter().for_each(|part| messages.extend_from_slice(part));
+    }
     for (kind, count, detail) in Inbox::leftovers(&messages, receives) {
         tally.add(kind, Severity::Warning, count, || detail.into());
     }
     messages
+}
+
+fn side(inboxes: &mut BTreeMap<u32, Inbox>, receiver: u32, is_send: bool) -> &mut Vec<Endpoint> {
+    let inbox = inboxes.entry(receiver).or_default();
+    if is_send { &mut inbox.sends } else { &mut inbox.receives }
 }
