@@ -94,7 +94,7 @@ fn distances(reads: &[Read]) -> Distances {
             reused += to - from;
             if start < from {
                 segments.insert(start, (from, then));
-            } else if start > read.start {
+            } else {
                 segments.remove(&start);
             }
             if to < end {
