@@ -54,6 +54,15 @@ impl<T: Copy> Bucket<T> {
     }
 }
 
+/// Works on each run of items that are the `same`. Counting the runs first lets results be written in place.
+pub(crate) fn map_runs<T: Sync, R: Send>(
+    items: &[T],
+    same: impl Fn(&T, &T) -> bool,
+    work: impl Fn(&[T]) -> R + Sync + Send,
+) -> Vec<R> {
+    items.chunk_by(same).collect::<Vec<_>>().into_par_iter().map(work).collect()
+}
+
 /// Gives each of `groups` groups its items, in their order in `buckets`, and returns the results in group order.
 pub(crate) fn map_groups<T: Copy + Send + Sync, R: Send>(
     mut buckets: Vec<Bucket<T>>,

@@ -217,7 +217,18 @@ impl TextColumn {
 
     #[inline]
     pub fn get(&self, index: usize) -> &str {
-        &self.text[index.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[index]]
+        &self.text[self.range(index)]
+    }
+
+    /// As [`get`](Self::get), without reading the text to check for character boundaries.
+    #[inline]
+    pub fn bytes(&self, index: usize) -> &[u8] {
+        &self.text.as_bytes()[self.range(index)]
+    }
+
+    #[inline]
+    fn range(&self, index: usize) -> std::ops::Range<usize> {
+        index.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[index]
     }
 
     /// Some consecutive strings as one, and where in it each of them ends.

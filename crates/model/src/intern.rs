@@ -50,9 +50,26 @@ pub struct Strings {
     hasher: DefaultHashBuilder,
 }
 
+fn spread(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
 impl Strings {
+    /// The ids of values that are here already; rarely None even so, where two hashes collide.
+    ///
+    /// Each step is a loop of its own, so that the cache misses of a large dictionary overlap.
+    pub fn find_all(&self, values: &TextColumn) -> Vec<Option<u32>> {
+        let hashes: Vec<u32> = values.iter().map(|value| self.hasher.hash_one(value) as u32).collect();
+        let candidate = |&hash: &u32| self.ids.find(spread(hash), |&(_, other)| other == hash).map(|&(id, _)| id);
+        let mut ids: Vec<Option<u32>> = hashes.iter().map(candidate).collect();
+        let texts: Vec<Option<&[u8]>> = ids.iter().map(|id| id.map(|id| self.text.bytes(id as usize))).collect();
+        for ((id, text), value) in ids.iter_mut().zip(texts).zip(values.iter()) {
+            *id = id.filter(|_| text == Some(value.as_bytes()));
+        }
+        ids
+    }
+
     pub fn intern(&mut self, value: &str) -> u32 {
-        let spread = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
         let hash = self.hasher.hash_one(value) as u32;
         let same = |&(id, other): &(u32, u32)| other == hash && self.text.get(id as usize) == value;
         if let Some(&(id, _)) = self.ids.find(spread(hash), same) {

@@ -24,6 +24,8 @@ pub struct Split {
     /// As planned, so that a file that is still growing is read consistently.
     pub(crate) file_len: u64,
     pub(crate) gzip: bool,
+    /// Whether its file is the only input.
+    pub(crate) alone: bool,
     pub(crate) range: Range<u64>,
 }
 
@@ -87,7 +89,14 @@ impl Scan {
                 Ok((file.metadata()?.len(), !magic.is_empty() && GZIP_MAGIC.starts_with(&magic)))
             };
             let (file_len, gzip) = probe().map_err(Error::io(path))?;
-            Ok(Split { input: input as u32, path: path.clone(), file_len, gzip, range: 0..file_len })
+            Ok(Split {
+                input: input as u32,
+                path: path.clone(),
+                file_len,
+                gzip,
+                alone: paths.len() == 1,
+                range: 0..file_len,
+            })
         };
         let files = paths.par_iter().enumerate().map(whole_file).collect::<Result<Vec<_>>>()?;
 

@@ -6,6 +6,7 @@ use dft_model::{Set, Strings, named_enum, table};
 use rayon::prelude::*;
 
 use super::{AccessStats, IoTotals, access_stats, totals_by};
+use crate::grouping::map_runs;
 use crate::job::Job;
 use crate::units::ratio;
 
@@ -148,7 +149,8 @@ impl<'a> FileTotals<'a> {
     pub fn by(&self, by: FilesBy) -> Vec<FileGroup> {
         let Self { job, stats, rank_count, .. } = *self;
         let groups = FileGroups::of(job, by);
-        let mut totals: Vec<(u32, &FileTeam)> = self.totals.iter().map(|row| (groups.group(row.0.0), row)).collect();
+        let mut totals: Vec<(u32, &FileTeam)> =
+            self.totals.par_iter().map(|row| (groups.group(row.0.0), row)).collect();
         totals.par_sort_by_key(|&(group, _)| group);
         let row = |rows: &[(u32, &FileTeam)]| {
             let (mut io, mut access) = (IoTotals::default(), AccessStats::default());
@@ -186,7 +188,7 @@ impl<'a> FileTotals<'a> {
                 sequential_share: ratio(Some(access.calls - access.jumps), Some(access.calls)),
             }
         };
-        let mut rows: Vec<FileGroup> = totals.par_chunk_by(|a, b| a.0 == b.0).map(row).collect();
+        let mut rows: Vec<FileGroup> = map_runs(&totals, |a, b| a.0 == b.0, row);
         let weight = |row: &FileGroup| (row.bytes_read.unwrap_or(0) + row.bytes_written.unwrap_or(0), row.io_ns);
         rows.par_sort_unstable_by(|a, b| weight(b).cmp(&weight(a)).then_with(|| a.path.cmp(&b.path)));
         rows

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use dft_model::{Error, Map, Result, table};
+use dft_model::{Error, Result, table};
 use rayon::prelude::*;
 
 use super::access::map_extents;
@@ -71,37 +71,69 @@ struct Distances {
 /// How many segments to look through for the rest of an earlier read. Past that, all of it is counted.
 const LOOK_AHEAD: usize = 256;
 
-fn distances(reads: &[Read]) -> Distances {
-    let mut result = Distances::default();
-    let mut live = Fenwick(vec![0; reads.len()]);
-    // For each file, the segments read so far by their start: each one's end, and the read that last touched it.
-    let mut files: Map<u32, BTreeMap<i64, (i64, usize)>> = Map::new();
-    let mut overlaps = Vec::new();
-    for (now, read) in reads.iter().enumerate() {
-        let segments = files.entry(read.file).or_default();
-        overlaps.clear();
-        let touched = segments.range(..read.end).rev().take_while(|(_, (end, _))| *end > read.start);
-        overlaps.extend(touched.map(|(&start, &(end, then))| (start, end, then)));
+/// Bytes that one read shares with the read that last touched them. Reads are numbered in order of time.
+#[derive(Clone, Copy)]
+struct Overlap {
+    now: u32,
+    then: u32,
+    bytes: i64,
+    /// What the two reads themselves add to the distance: the new bytes before these in the later one, less the
+    /// bytes still before them in the earlier.
+    adjustment: i64,
+}
+
+/// `reads` are those of one file, each with its number, in order.
+fn overlaps(reads: &[(u32, Read)]) -> Vec<Overlap> {
+    // The segments read so far by their start: each one's end, and the read that last touched it.
+    let mut segments: BTreeMap<i64, (i64, usize)> = BTreeMap::new();
+    let (mut overlaps, mut touched) = (Vec::new(), Vec::new());
+    for (index, &(now, read)) in reads.iter().enumerate() {
+        let reaching = segments.range(..read.end).rev().take_while(|(_, (end, _))| *end > read.start);
+        touched.extend(reaching.map(|(&start, &(end, earlier))| (start, end, earlier)));
         let mut reused = 0;
-        for &(start, end, then) in overlaps.iter().rev() {
+        for (start, end, earlier) in touched.drain(..).rev() {
             let (from, to) = (start.max(read.start), end.min(read.end));
-            let mut earlier_part = segments.range(reads[then].start..start);
-            let same_read = earlier_part.by_ref().take(LOOK_AHEAD).filter(|(_, (_, other))| *other == then);
+            let (then, earlier_read) = reads[earlier];
+            let before = segments.range(earlier_read.start..start).take(LOOK_AHEAD);
+            let same_read = before.filter(|(_, (_, other))| *other == earlier);
             let older = from - start + same_read.map(|(start, (end, _))| end - start).sum::<i64>();
-            let first_time = from - read.start - reused;
-            result.reuses.push((result.footprint + first_time - live.sum_before(then) - older, to - from));
-            live.add(then, from - to);
+            overlaps.push(Overlap { now, then, bytes: to - from, adjustment: from - read.start - reused - older });
             reused += to - from;
             if start < from {
-                segments.insert(start, (from, then));
+                segments.insert(start, (from, earlier));
             } else {
                 segments.remove(&start);
             }
             if to < end {
-                segments.insert(to, (end, then));
+                segments.insert(to, (end, earlier));
             }
         }
-        segments.insert(read.start, (read.end, now));
+        segments.insert(read.start, (read.end, index));
+    }
+    overlaps
+}
+
+/// `reads` are in order of time. Files are looked at one by one first, which keeps each in the processor's cache.
+fn distances(reads: &[Read]) -> Distances {
+    let mut by_file: Vec<(u32, u32)> = reads.iter().zip(0..).map(|(read, now)| (read.file, now)).collect();
+    by_file.par_sort_unstable();
+    let numbered: Vec<(u32, Read)> = by_file.into_par_iter().map(|(_, now)| (now, reads[now as usize])).collect();
+    let mut all: Vec<Overlap> = numbered.par_chunk_by(|a, b| a.1.file == b.1.file).flat_map_iter(overlaps).collect();
+    drop(numbered);
+    all.par_sort_by_key(|overlap| overlap.now);
+
+    let mut result = Distances { footprint: 0, reuses: Vec::with_capacity(all.len()) };
+    let mut live = Fenwick(vec![0; reads.len()]);
+    let mut pending = all.iter().peekable();
+    for (now, read) in reads.iter().enumerate() {
+        let mut reused = 0;
+        while let Some(&Overlap { then, bytes, adjustment, .. }) =
+            pending.next_if(|overlap| overlap.now as usize == now)
+        {
+            result.reuses.push((result.footprint + adjustment - live.sum_before(then as usize), bytes));
+            live.add(then as usize, -bytes);
+            reused += bytes;
+        }
         live.add(now, read.end - read.start);
         result.footprint += read.end - read.start - reused;
     }
@@ -128,8 +160,7 @@ pub fn reuse(job: &Job) -> Result<Answer> {
     if !of_hosts.is_empty() {
         reads.iter().for_each(|read| of_hosts[read.host as usize].push(*read));
     }
-    let (shared, local) =
-        rayon::join(|| distances(&reads), || of_hosts.par_iter().map(|reads| distances(reads)).collect::<Vec<_>>());
+    let (shared, local) = (distances(&reads), of_hosts.par_iter().map(|reads| distances(reads)).collect::<Vec<_>>());
     let local = if local.is_empty() { std::slice::from_ref(&shared) } else { &local };
 
     let host_footprint = local.iter().map(|host| host.footprint).max().unwrap_or(0);

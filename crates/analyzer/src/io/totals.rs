@@ -3,6 +3,7 @@
 use dft_model::{EventChunk, Layer, Map, NULL, Op, known};
 use rayon::prelude::*;
 
+use crate::grouping::map_runs;
 use crate::job::Job;
 
 /// A sum of nothing is 0, and a sum of nothing but unknown values is unknown.
@@ -240,7 +241,7 @@ where
         same[1..].iter().for_each(|(_, totals)| sum.merge(totals));
         (same[0].0, sum)
     };
-    order.par_chunk_by(|a, b| a.0 == b.0).map(sum).collect()
+    map_runs(&order, |a, b| a.0 == b.0, sum)
 }
 
 pub fn job_totals(job: &Job) -> IoTotals {

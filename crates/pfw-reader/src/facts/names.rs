@@ -17,15 +17,20 @@ pub(super) struct Resolved {
 }
 
 pub(super) fn resolve(splits: &[Split], notes: &[&Notes], files: &mut Strings) -> Resolved {
-    let own_names = |notes: &&Notes| -> Vec<u32> {
-        let mut foreign = notes.names.foreign.iter().peekable();
-        let id = |(local, text)| match foreign.next_if(|&&(name, _)| name as usize == local) {
-            Some(_) => NO_FILE,
-            None => files.intern(text),
-        };
-        notes.names.text.iter().enumerate().map(id).collect()
-    };
-    let mut ids: Vec<Vec<u32>> = notes.iter().map(own_names).collect();
+    // Most names recur from earlier splits, and those are found in parallel. New ones are numbered in order.
+    let mut ids: Vec<Vec<u32>> = Vec::new();
+    for wave in notes.chunks(4 * rayon::current_num_threads()) {
+        let found: Vec<_> = wave.par_iter().map(|notes| files.find_all(&notes.names.text)).collect();
+        for (notes, found) in wave.iter().zip(found) {
+            let mut foreign = notes.names.foreign.iter().peekable();
+            let id = |(local, found): (usize, Option<u32>)| match foreign.next_if(|&&(name, _)| name as usize == local)
+            {
+                Some(_) => NO_FILE,
+                None => found.unwrap_or_else(|| files.intern(notes.names.text.get(local))),
+            };
+            ids.push(found.into_iter().enumerate().map(id).collect());
+        }
+    }
 
     // For each hash that some split lacks: the splits that define it, in order, and as what.
     let wanted = notes.iter().flat_map(|notes| &notes.names.foreign);

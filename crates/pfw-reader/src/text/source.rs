@@ -14,6 +14,8 @@ use crate::scan::Split;
 
 /// Past its end, a split needs only the rest of one record.
 const LOOKAHEAD_BYTES: usize = 4096;
+/// A smaller member is not worth a thread.
+const PIPELINED_BYTES: u64 = 256 << 10;
 
 /// A gzip member that could not be read whole, by its offset in the file.
 #[derive(Clone, Debug)]
@@ -155,6 +157,9 @@ impl Source {
         let stream = |piece_bytes| Stream::new(Arc::clone(&self.file), member.clone(), piece_bytes);
         let inflating = if self.past_end {
             Inflating::Here(Box::new(stream(self.piece_bytes)))
+        } else if self.split.alone && member == (0..self.split.file_len) && member.end > PIPELINED_BYTES {
+            // With nothing else to do, a second thread gains more than the faster library would.
+            Inflating::on_own_thread(stream(self.piece_bytes))?
         } else {
             match gzip::inflate_whole(&mut self.window, member.clone(), piece)? {
                 Whole::Done { consumed } => {
