@@ -104,7 +104,7 @@ pub(crate) trait Fields {
 }
 
 /// A hash or host name as a fixed-size value: the text itself, unless it is very long.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Key(pub [u64; 4]);
 
 impl Key {
