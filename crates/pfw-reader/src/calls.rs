@@ -4,7 +4,16 @@ use dft_model::{Layer, Op};
 
 /// The layer and operation of a call, or None if it is not I/O.
 pub fn classify(cat: &str, name: &str) -> Option<(Layer, Op)> {
-    let layer = match &*cat.to_ascii_lowercase() {
+    let layer = layer_of(cat)?;
+    let op = match layer {
+        Layer::Posix | Layer::Stdio => libc_op(name)?,
+        _ => library_op(&name.to_ascii_lowercase()),
+    };
+    Some((layer, op))
+}
+
+pub(crate) fn layer_of(cat: &str) -> Option<Layer> {
+    Some(match &*cat.to_ascii_lowercase() {
         "posix" => Layer::Posix,
         "stdio" => Layer::Stdio,
         "mpiio" | "mpi-io" | "mpi_io" => Layer::Mpiio,
@@ -13,16 +22,11 @@ pub fn classify(cat: &str, name: &str) -> Option<(Layer, Op)> {
         "dfs" => Layer::Dfs,
         "daos" => Layer::Daos,
         _ => return None,
-    };
-    let op = match layer {
-        Layer::Posix | Layer::Stdio => libc_op(name)?,
-        _ => library_op(&name.to_ascii_lowercase()),
-    };
-    Some((layer, op))
+    })
 }
 
 /// A libc name without the decorations of its large-file, fortified and unlocked forms.
-pub(crate) fn base_name(name: &str) -> &str {
+fn base_name(name: &str) -> &str {
     let decorations = ["_chk", "_2", "_unlocked", "64v2", "64"];
     let name = name.trim_start_matches('_').trim_start_matches("isoc99_").trim_start_matches("isoc23_");
     decorations.iter().fold(name, |name, suffix| name.strip_suffix(suffix).unwrap_or(name))

@@ -25,11 +25,23 @@ pub(crate) enum Role {
     Root,
     Sent,
     Received,
+    Calls,
+    /// The duration of an aggregate's single call.
+    DurArgument,
+    DurSum,
+    RetSum,
+    RetMin,
+    RetMax,
+    SizeMin,
+    SizeMax,
+    BytesSum,
     HostHash,
     HostName,
     FileHash,
     FileName,
     Source,
+    /// The record's own name, in a shape that takes any.
+    Region,
     Name,
     Value,
 }
@@ -66,6 +78,15 @@ impl Role {
             "root" => Self::Root,
             "sent" => Self::Sent,
             "received" => Self::Received,
+            "dft_cnt" => Self::Calls,
+            "dur" => Self::DurArgument,
+            "dur_sum" => Self::DurSum,
+            "ret_sum" => Self::RetSum,
+            "ret_min" => Self::RetMin,
+            "ret_max" => Self::RetMax,
+            "size_min" => Self::SizeMin,
+            "size_max" => Self::SizeMax,
+            "bytes_sum" => Self::BytesSum,
             "source" => Self::Source,
             "hhash" => Self::HostHash,
             "hostname" => Self::HostName,
@@ -88,19 +109,35 @@ impl Role {
 }
 
 pub(crate) trait Fields {
-    /// A whole number, quoted or not.
-    fn int(&self, role: Role) -> Option<i64>;
-
     /// A string's content, or a number's spelling.
     fn text(&self, role: Role) -> Option<&[u8]>;
+
+    /// A whole number, quoted or not.
+    fn int(&self, role: Role) -> Option<i64> {
+        whole_number(self.text(role)?)
+    }
+
+    /// Whole units, and billionths of one.
+    fn time(&self, role: Role) -> Option<(i64, i64)> {
+        split_time(self.text(role)?)
+    }
 
     #[inline]
     fn key(&self, role: Role) -> Option<Key> {
         self.text(role).map(Key::of)
     }
 
-    /// Appends the arguments that no column replaces, as compact JSON with sorted keys.
+    /// The JSON of each argument that no column replaces, in the order of their keys.
+    fn arguments(&self) -> impl Iterator<Item = &[u8]>;
+
+    /// Appends those arguments as a compact JSON object.
     fn write_args(&self, out: &mut String);
+
+    fn args_text(&self) -> String {
+        let mut text = String::with_capacity(128);
+        self.write_args(&mut text);
+        text
+    }
 }
 
 /// A hash or host name as a fixed-size value: the text itself, unless it is very long.
@@ -140,7 +177,7 @@ impl Key {
 }
 
 /// Parses `-?[0-9]+`. Values past `i64::MAX` wrap, as tracers print a `size_t` of -1 unsigned.
-pub(crate) fn parse_int(text: &[u8]) -> Option<i64> {
+fn parse_int(text: &[u8]) -> Option<i64> {
     let digits = text.strip_prefix(b"-").unwrap_or(text);
     if digits.is_empty() {
         return None;
@@ -148,4 +185,26 @@ pub(crate) fn parse_int(text: &[u8]) -> Option<i64> {
     let step = |sum: u64, &byte: &u8| sum.checked_mul(10)?.checked_add(u64::from(char::from(byte).to_digit(10)?));
     let value = digits.iter().try_fold(0, step)? as i64;
     Some(if digits.len() < text.len() { value.wrapping_neg() } else { value })
+}
+
+pub(crate) fn parse_float(text: &[u8]) -> Option<f64> {
+    str::from_utf8(text).ok()?.parse().ok().filter(|value: &f64| value.is_finite())
+}
+
+#[inline(never)]
+pub(crate) fn whole_number(text: &[u8]) -> Option<i64> {
+    let whole_float = || parse_float(text).filter(|value| value.fract() == 0.0 && value.abs() < 9e18);
+    parse_int(text).or_else(|| whole_float().map(|value| value as i64))
+}
+
+/// A time as whole units and billionths of one. Decimals are read as text, since an `f64` would lose nanoseconds.
+#[inline(never)]
+pub(crate) fn split_time(text: &[u8]) -> Option<(i64, i64)> {
+    let decimal = |text: &[u8]| {
+        let Some(point) = text.iter().rposition(|&byte| byte == b'.') else { return Some((parse_int(text)?, 0)) };
+        let digits = Some(&text[point + 1..]).filter(|digits| digits.iter().all(u8::is_ascii_digit))?;
+        let billionths = (0..9).fold(0, |sum, at| sum * 10 + digits.get(at).map_or(0, |digit| i64::from(digit - b'0')));
+        Some((parse_int(&text[..point])?, if text[0] == b'-' { -billionths } else { billionths }))
+    };
+    decimal(text).or_else(|| decimal(parse_float(text)?.to_string().as_bytes()))
 }

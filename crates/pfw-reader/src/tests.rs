@@ -5,13 +5,16 @@ use std::io::Write as _;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use dft_model::{Columns, Progress, Recording};
+use dft_model::{Aggregate, Columns, Progress, Recording};
 use fastrand::Rng;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use tempfile::TempDir;
 
+use crate::decode::{Builder, Decoder};
 use crate::scan::Tuning;
+use crate::shape::Shapes;
+use crate::text::{PADDING, Padded};
 use crate::{OnePass, RunFacts, Scan};
 
 /// One split, one piece, and serde_json for every line.
@@ -41,16 +44,32 @@ fn odd_value(random: &mut Rng) -> String {
         "\"train\"",
         "[1,20]",
         "{\"b\":1,\"a\":\"x1\"}",
+        "-0.25E+2",
+        "\"-1\"",
+        "\"2.5\"",
+        "[ ]",
+        r#"[1.5, {"k": [null, "]\u00e9"]}]"#,
+        r#""\"}\/\ud83d""#,
     ];
     let texts =
         ["\"a b\"", "\"caf\u{e9}\"", "\"tab\\t\"", "\"q\\\"\"", "18446744073709551615", "99999999999999999999999"];
     pick(random, &[&values[..], &texts[..]].concat()).into()
 }
 
+/// A time, at times with a fraction or an exponent.
+fn time(random: &mut Rng, whole: u64, is_fractional: bool) -> String {
+    match random.u8(..8) {
+        0 if is_fractional => format!("{}e1", whole / 10),
+        1..6 if is_fractional => format!("{whole}.{}", number(random)),
+        _ => whole.to_string(),
+    }
+}
+
 /// A process's trace in one of the dialects, with the oddities that real ones have.
 fn process_text(random: &mut Rng, pid: u32, lines: usize) -> String {
     let (quote, integer_phases, spaced) =
         (if random.u8(..4) == 0 { "\"" } else { "" }, random.bool(), random.u8(..5) == 0);
+    let [is_fractional, stray_commas, many_names] = [(); 3].map(|()| random.u8(..4) == 0);
     let hash_quote = pick(random, &["\"", ""]);
     let (complete, metadata) = if integer_phases { ("1", "4") } else { ("\"X\"", "\"M\"") };
     let line_end = pick(random, &["\n", "\n", "\r\n", ",\n", " \n\n  "]);
@@ -77,24 +96,38 @@ fn process_text(random: &mut Rng, pid: u32, lines: usize) -> String {
             )
         } else {
             ts += random.u64(..2000);
-            let (cat, name) =
-                [("POSIX", "read"), ("POSIX", "pwrite64"), ("POSIX", "lseek"), ("STDIO", "fread"), ("app", "step")]
-                    [random.usize(..5)];
+            let region = format!("{}{}", pick(random, &["f", "f", "\u{e9} ", r#"\"q\""#]), number(random));
+            let (cat, name) = match random.usize(..if many_names { 30 } else { 5 }) {
+                index @ ..4 => {
+                    [("POSIX", "read"), ("POSIX", "pwrite64"), ("POSIX", "lseek"), ("STDIO", "fread")][index]
+                }
+                4 => ("app", "step"),
+                _ => (pick(random, &["app", "py"]), &*region),
+            };
+            let (phase, keys) = match random.u8(..12) {
+                0 => (if integer_phases { "3" } else { "\"C\"" }, ["dft_cnt", "ret_sum", "dur", "ret_min", "size"]),
+                1 => (if integer_phases { "2" } else { "\"C\"" }, ["value", "load", "step", "name", "note"]),
+                _ => (complete, ["note", "ret", "size", "offset", "epoch"]),
+            };
             let mut args = host.clone();
-            for key in ["ret", "size", "offset", "epoch", "note"].into_iter().take(random.usize(1..=5)) {
+            for key in keys.into_iter().take(random.usize(1..=5)) {
                 let value =
-                    if random.u8(..12) == 0 { odd_value(random) } else { format!("{quote}{}{quote}", number(random)) };
+                    if random.u8(..8) == 0 { odd_value(random) } else { format!("{quote}{}{quote}", number(random)) };
                 write!(args, ",\"{key}\":{value}").unwrap();
             }
+            let dur = random.u64(..1200);
             let fields = [
-                ("id", id as u64),
-                ("pid", pid.into()),
-                ("tid", random.u64(1..3)),
-                ("ts", ts),
-                ("dur", random.u64(..1200)),
+                ("id", id.to_string()),
+                ("pid", pid.to_string()),
+                ("tid", random.u64(1..3).to_string()),
+                ("ts", time(random, ts, is_fractional)),
+                ("dur", time(random, dur, is_fractional)),
             ];
             let fields = fields.map(|(key, value)| format!("\"{key}\":{quote}{value}{quote}")).join(",");
-            format!(r#"{{"name":"{name}","cat":"{cat}",{fields},"ph":{complete},"args":{{{args},"fhash":{hash}}}}}"#)
+            let stray = if stray_commas { "," } else { "" };
+            format!(
+                r#"{{"name":"{name}","cat":"{cat}",{fields},"ph":{phase},"args":{{{args},"fhash":{hash}{stray}}}}}"#
+            )
         };
         if spaced {
             line = line.replace("\":", "\": ");
@@ -162,6 +195,13 @@ fn spelled(recording: &Recording) -> Vec<String> {
             ));
         }
     }
+    let of_thread = |thread: u32| (recording.threads[thread as usize].tid, recording.process_of(thread));
+    lines.extend(recording.aggregates.iter().map(|aggregate| {
+        let Aggregate { thread, kind, file, start_ns, calls, dur_ns, bytes, lower_bound, args } = aggregate;
+        let names = (of_thread(*thread), &recording.kinds[*kind as usize], file.map(|file| recording.files.get(file)));
+        format!("{names:?} {:?} {args}", (start_ns, calls, dur_ns, bytes, lower_bound))
+    }));
+    lines.extend(recording.samples.iter().map(|s| format!("{:?}", (of_thread(s.thread), s.time_ns, &s.name, s.value))));
     // A hash that is lacking is counted once in each split that uses it.
     let exact = recording.problems.iter().filter(|problem| !problem.kind.ends_with("_hash"));
     lines.extend(exact.map(|problem| format!("{} {} {}", problem.kind, problem.count, problem.detail)));
@@ -192,6 +232,40 @@ fn the_fast_path_equals_the_general_parser_however_the_work_is_cut() {
         assert!(expected.len() > 150, "seed {seed} leaves too few events to show anything");
         for path in paths.chunks(1) {
             assert_same(&read(path, random_tuning(random), random.usize(1..5)), &expected, seed);
+        }
+    }
+}
+
+#[test]
+fn awkward_lines_take_the_fast_path() {
+    let line = |name: &str, times: &str, phase: u8, args: &str| {
+        format!(r#"{{"name":"{name}","cat":"app","pid":1,"tid":1,{times},"ph":{phase},"args":{{{args}}}}}"#)
+    };
+    let event = |args: String| line("f", r#""ts":1,"dur":2"#, 1, &args);
+    let cases: [&dyn Fn(usize) -> String; 9] = [
+        &|n| line(&format!("step {n}"), r#""ts":1,"dur":2"#, 1, ""),
+        &|n| line("f", &format!(r#""ts":{n}.{n},"dur":1e-{}"#, n % 3), 1, ""),
+        &|n| line("read", r#""ts":1"#, 3, &format!(r#""dft_cnt":{n},"dur_sum":{n}"#)),
+        &|n| line("cpu", r#""ts":1"#, 2, &format!(r#""load":0.{n}"#)),
+        &|n| event(format!(r#""ret":{n},"#)),
+        &|n| event(format!(r#""text":"a \"b\" {n}\n","step":"s{n}""#)),
+        &|n| event(format!(r#""size":{:?}"#, vec![n; n % 50])),
+        &|n| event((0..100).map(|key| format!(r#""k{key}":{n}"#)).collect::<Vec<_>>().join(",")),
+        &|n| {
+            event(
+                (0..9).map(|key| format!(r#""k{key}":{}"#, ["1", "null"][n >> key & 1])).collect::<Vec<_>>().join(","),
+            )
+        },
+    ];
+    for case in cases {
+        let (mut shapes, mut builder) = (Shapes::default(), Builder::new(Columns::ALL, Default::default()));
+        let lesson = (0..300).map(|n| case(n) + "\n").collect::<String>();
+        let padded = |text: &str| [text.as_bytes(), &[0; PADDING]].concat();
+        let mut decoder = Decoder { path: "".as_ref(), shapes: Some(&mut shapes), builder: &mut builder };
+        decoder.decode(Padded { bytes: &padded(&lesson), len: lesson.len() }).unwrap();
+        for line in (300..600).map(case) {
+            let found = shapes.find(&padded(&line), &mut [0; _]).map(|(.., len)| len);
+            assert_eq!(found, Some(line.len()), "{line}");
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Builds event columns from the common records. This is the hot path.
 
-use dft_model::{Columns, Event, EventChunk, Kind, Map, NULL, Op, Severity, TextColumn, escape_invalid_utf8};
+use dft_model::{Columns, Event, EventChunk, Kind, Map, NULL, Op, Severity, Text, TextColumn, escape_invalid_utf8};
 
 use super::{Declared, HostRef, IdPage, Meaning, Notes, ThreadNote};
 use crate::calls::Returns;
@@ -31,6 +31,8 @@ pub(crate) struct Builder {
     pub notes: Notes,
     /// The local kind of each shape.
     shape_kinds: Vec<u32>,
+    /// For shapes that take any name: the local kind that each name had last.
+    region_kinds: Map<Box<[u8]>, u32>,
     threads: Map<ThreadKey, u32>,
     threads_of_pid: Map<i64, Vec<ThreadKey>>,
     /// In front of `threads`, for those whose first time is known. Threads alternate in a time-ordered trace.
@@ -72,21 +74,38 @@ impl Builder {
     /// Returns the local thread, if the record became an event.
     #[inline(always)]
     pub fn common_record(&mut self, meaning: &Meaning, shape: Option<usize>, fields: &impl Fields) -> Option<u32> {
-        match meaning {
-            Meaning::Event { kind, returns } => {
-                let id = match shape.and_then(|shape| self.shape_kinds.get(shape)) {
-                    Some(&id) if id != UNSET => id,
-                    _ => self.first_of_shape(kind, shape),
-                };
-                self.event(id, kind.op(), *returns, fields)
-            }
+        let (kind, op, returns) = match meaning {
+            Meaning::Event { kind, returns } => (self.kind(kind, shape), kind.op(), *returns),
+            Meaning::Region { cat } => (self.region_kind(fields.text(Role::Region)?, cat), None, Returns::Status),
             Meaning::FileName => {
                 if self.columns.file {
                     self.define(fields.key(Role::Value)?, fields.text(Role::Name)?);
                 }
-                None
+                return None;
             }
+            Meaning::Aggregate { kind, returns } => return self.aggregate(kind, shape, *returns, fields).and(None),
+            Meaning::Counter { cat, names } => return self.counters(cat, names, fields).and(None),
+        };
+        self.event(kind, op, returns, fields)
+    }
+
+    #[inline(always)]
+    pub(super) fn kind(&mut self, kind: &Kind, shape: Option<usize>) -> u32 {
+        match shape.and_then(|shape| self.shape_kinds.get(shape)) {
+            Some(&id) if id != UNSET => id,
+            _ => self.first_of_shape(kind, shape),
         }
+    }
+
+    #[inline(never)]
+    fn region_kind(&mut self, name: &[u8], cat: &Text) -> u32 {
+        if let Some(&id) = self.region_kinds.get(name).filter(|&&id| self.notes.kinds[id as usize].cat == *cat) {
+            return id;
+        }
+        let kind = Kind { name: escape_invalid_utf8(name, r"\x").into(), cat: cat.clone(), io: None };
+        let id = self.notes.kinds.intern(&kind);
+        self.region_kinds.insert(name.into(), id);
+        id
     }
 
     #[cold]
@@ -101,13 +120,18 @@ impl Builder {
 
     #[inline(always)]
     fn event(&mut self, kind: u32, op: Option<Op>, returns: Returns, fields: &impl Fields) -> Option<u32> {
-        let (Some(start), Some(mut dur)) = (fields.int(Role::Ts), fields.int(Role::Dur)) else {
+        let (Some((start, start_fraction)), Some((mut dur, mut dur_fraction))) =
+            (fields.time(Role::Ts), fields.time(Role::Dur))
+        else {
             self.notes.doubt("bad_record", Severity::Damage, "an event without a valid ts and dur was skipped");
             return None;
         };
-        if dur < 0 {
+        if (dur | dur_fraction) < 0 {
             self.notes.doubt("negative_duration", Severity::Warning, "a negative duration was taken as 0");
-            dur = 0;
+            (dur, dur_fraction) = (0, 0);
+        }
+        if (start_fraction | dur_fraction) != 0 {
+            self.notes.fractions.push((self.notes.rows, start_fraction, dur_fraction));
         }
         let thread = self.thread(fields, Some(start));
         let mut event = Event { thread, kind, start_ns: start, dur_ns: dur, ..Event::default() };

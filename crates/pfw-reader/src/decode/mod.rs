@@ -9,15 +9,15 @@ mod regions;
 
 use std::path::Path;
 
-use dft_model::{Error, Kind, Result, Severity};
+use dft_model::{Error, Kind, Result, Severity, Text};
 pub(crate) use events::{Builder, BuilderMemory};
 use memchr::{memchr, memchr_iter, memmem};
 pub(crate) use notes::*;
 pub(crate) use regions::{MpiNote, Part};
 
-use crate::calls::{Returns, classify};
+use crate::calls::{Returns, classify, layer_of};
 use crate::json::{Phase, Record, nests_too_deep, repair};
-use crate::shape::{Matched, Shapes, Starts};
+use crate::shape::{Matched, Shapes};
 use crate::text::{CUT_MARK, GZIP_MAGIC, Padded, first_boundary, line_too_long};
 use crate::{MAX_DEPTH, MAX_LINE_BYTES};
 
@@ -26,26 +26,58 @@ pub(crate) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 /// What the records of one shape are. Rarer records always go through the general parser.
 #[derive(Clone)]
 pub(crate) enum Meaning {
-    Event { kind: Kind, returns: Returns },
+    Event {
+        kind: Kind,
+        returns: Returns,
+    },
+    /// An event that is not I/O, of whatever name the line has.
+    Region {
+        cat: Text,
+    },
     FileName,
+    Aggregate {
+        kind: Kind,
+        returns: Returns,
+    },
+    /// With the name of the sample that each argument gives.
+    Counter {
+        cat: Text,
+        names: Box<[Text]>,
+    },
 }
 
 impl Meaning {
     fn of(record: &Record) -> Option<Self> {
-        match record.phase {
+        let kind = || {
+            let io = classify(&record.cat, &record.name);
+            (Kind { name: (*record.name).into(), cat: (*record.cat).into(), io }, Returns::of(&record.name, io))
+        };
+        let sample_name = |(key, _)| match key {
+            "value" => (*record.name).into(),
+            _ => format!("{}.{key}", record.name).into(),
+        };
+        Some(match record.phase {
             Phase::Complete => {
-                let (kind, returns) = kind_of(record);
-                Some(Self::Event { kind, returns })
+                let (kind, returns) = kind();
+                Self::Event { kind, returns }
             }
-            Phase::Metadata if record.name == "FH" => Some(Self::FileName),
-            _ => None,
-        }
+            Phase::Aggregate => {
+                let (kind, returns) = kind();
+                Self::Aggregate { kind, returns }
+            }
+            Phase::Counter => {
+                Self::Counter { cat: (*record.cat).into(), names: record.args.kept().map(sample_name).collect() }
+            }
+            Phase::Metadata if record.name == "FH" => Self::FileName,
+            Phase::Metadata | Phase::Unknown => return None,
+        })
     }
-}
 
-fn kind_of(record: &Record) -> (Kind, Returns) {
-    let io = classify(&record.cat, &record.name);
-    (Kind { name: (*record.name).into(), cat: (*record.cat).into(), io }, Returns::of(&record.name, io))
+    /// What such records mean under any name, if the name makes no difference in their category.
+    pub fn for_any_name(&self) -> Option<Self> {
+        let Self::Event { kind, .. } = self else { return None };
+        (layer_of(&kind.cat).is_none() && !kind.is_lifecycle()).then(|| Self::Region { cat: kind.cat.clone() })
+    }
 }
 
 pub(crate) struct Decoder<'a> {
@@ -57,7 +89,7 @@ pub(crate) struct Decoder<'a> {
 
 impl Decoder<'_> {
     pub fn decode(&mut self, text: Padded) -> Result<()> {
-        let mut starts = Starts::default();
+        let mut starts = [0; _];
         let (mut at, mut entry_end) = (0, 0);
         while at < text.len {
             let rest = &text.bytes[at..];
@@ -106,28 +138,32 @@ impl Decoder<'_> {
         if entry.len() > MAX_LINE_BYTES && memchr(b'\n', &entry[..=MAX_LINE_BYTES]).is_none() {
             return Err(line_too_long(self.path));
         }
-        if matches!(entry[0], b'{' | b'[') && entry.len() > MAX_DEPTH && nests_too_deep(entry) {
+        if matches!(entry[0], b'{' | b'[') && nests_too_deep(entry) {
             return Err(Error::input(self.path, format_args!("JSON is nested deeper than the limit of {MAX_DEPTH}")));
         }
         if entry[0] != b'{' {
             return Ok(self.unreadable(entry));
         }
         if let Some((record, len)) = Record::parse(entry) {
-            if let Some(meaning) = self.builder.any_record(&record)
-                && let Some(shapes) = &mut self.shapes
-            {
-                shapes.learn(&entry[..len], &record, &meaning);
-            }
+            self.take(&entry[..len], &entry[..len], &record);
             return Ok(len);
         }
         if let Some((json, len)) = repair(entry)
             && !nests_too_deep(json.as_bytes())
             && let Some((record, _)) = Record::parse(json.as_bytes())
         {
-            self.builder.any_record(&record);
+            self.take(&entry[..len], json.as_bytes(), &record);
             return Ok(len);
         }
         Ok(self.unreadable(entry))
+    }
+
+    fn take(&mut self, line: &[u8], json: &[u8], record: &Record) {
+        if let Some(meaning) = self.builder.any_record(record)
+            && let Some(shapes) = &mut self.shapes
+        {
+            shapes.learn(line, json, record, meaning);
+        }
     }
 
     /// Notes damage, and returns how far it reaches: to the end of the line, or to a record glued onto it.

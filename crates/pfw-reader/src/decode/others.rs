@@ -1,10 +1,10 @@
 //! The rarer records: metadata, aggregates, counters, and events that need more than their columns.
 
-use dft_model::{Aggregate, Metadata, Op, Severity};
+use dft_model::{Aggregate, Kind, Metadata, Op, Severity, Text};
 
-use super::{Builder, Declared, LifeEvent, Meaning, Reference, SampleNote, Stage, kind_of};
+use super::{Builder, Declared, LifeEvent, Meaning, Reference, SampleNote, Stage};
 use crate::calls::Returns;
-use crate::fields::{Fields, Key, Role};
+use crate::fields::{Fields, Key, Role, parse_float};
 use crate::json::{Members, Phase, Record};
 
 const COMMAND: Reference = Reference { written: "cmd_hash", resolved: "cmd", is_string: true };
@@ -23,33 +23,27 @@ fn string_key(Key([a, b, c, d]): Key) -> Key {
 impl Builder {
     /// Takes any record, and returns its meaning if later ones of its shape need no more than the fast path.
     pub(super) fn any_record(&mut self, record: &Record) -> Option<Meaning> {
-        if let Some(meaning) = Meaning::of(record) {
-            let is_life = record.cat == "dftracer" && matches!(&*record.name, "start" | "end");
-            let is_exec = record.cat == "POSIX" && record.name.starts_with("exec");
-            if is_life && record.name == "start" {
-                self.renew_threads(record.int(Role::Pid));
+        let Some(meaning) = Meaning::of(record) else {
+            match record.phase {
+                Phase::Metadata => self.metadata(record),
+                _ => self.notes.doubt("unknown_phase", Severity::Damage, "a record with an unknown ph was skipped"),
             }
-            let thread = self.common_record(&meaning, None, record);
-            let mut plain = matches!(meaning, Meaning::FileName) || thread.is_some();
-            if let Some(thread) = thread {
-                plain = !self.note_references(record) && !is_life && !is_exec;
-                self.note_fractions(record);
-                if is_life || is_exec {
-                    self.life_event(thread, record);
-                }
-            }
-            return plain.then_some(meaning);
+            return None;
+        };
+        let is_event = record.phase == Phase::Complete;
+        let is_life = is_event && record.cat == "dftracer" && matches!(&*record.name, "start" | "end");
+        let is_exec = is_event && record.cat == "POSIX" && record.name.starts_with("exec");
+        if is_life && record.name == "start" {
+            self.renew_threads(record.int(Role::Pid));
         }
-        match (record.phase, record.time(Role::Ts)) {
-            (Phase::Metadata, _) => self.metadata(record),
-            (Phase::Aggregate, Some((start, _))) => self.aggregate(record, start),
-            (Phase::Counter, Some(time)) => self.counters(record, time),
-            (Phase::Aggregate | Phase::Counter, None) => {
-                self.notes.doubt("bad_record", Severity::Damage, "a record without a valid ts was skipped");
+        if let Some(thread) = self.common_record(&meaning, None, record) {
+            self.note_references(record);
+            if is_life || is_exec {
+                self.life_event(thread, record);
             }
-            _ => self.notes.doubt("unknown_phase", Severity::Damage, "a record with an unknown ph was skipped"),
         }
-        None
+        let refers = is_event && REFERENCES.iter().any(|reference| record.args.get(reference.written).is_some());
+        (!is_life && !is_exec && !refers).then_some(meaning)
     }
 
     fn referenced(&mut self, reference: Reference, args: &Members) -> Option<u32> {
@@ -58,20 +52,11 @@ impl Builder {
         Some(self.hashed(if reference.is_string { string_key(key) } else { key }, hash.as_bytes()))
     }
 
-    fn note_references(&mut self, record: &Record) -> bool {
-        let before = self.notes.references.len();
+    fn note_references(&mut self, record: &Record) {
         for reference in REFERENCES {
             if let Some(name) = self.referenced(reference, &record.args) {
                 self.notes.references.push((self.notes.rows - 1, reference, name));
             }
-        }
-        self.notes.references.len() > before
-    }
-
-    fn note_fractions(&mut self, record: &Record) {
-        let [start, dur] = [Role::Ts, Role::Dur].map(|role| record.time(role).map_or(0, |(_, fraction)| fraction));
-        if start != 0 || dur > 0 {
-            self.notes.fractions.push((self.notes.rows - 1, start, dur.max(0)));
         }
     }
 
@@ -88,7 +73,7 @@ impl Builder {
             }
             _ => Stage::Exec,
         };
-        self.notes.life.push(LifeEvent { thread, ts: record.int(Role::Ts).unwrap_or_default(), stage });
+        self.notes.life.push(LifeEvent { thread, ts: record.time(Role::Ts).unwrap_or_default().0, stage });
     }
 
     fn metadata(&mut self, record: &Record) {
@@ -120,61 +105,83 @@ impl Builder {
         }
     }
 
-    fn aggregate(&mut self, record: &Record, start: i64) {
-        let (kind, returns) = kind_of(record);
-        let args = &record.args;
+    fn required_time(&mut self, fields: &impl Fields) -> Option<(i64, i64)> {
+        let time = fields.time(Role::Ts);
+        if time.is_none() {
+            self.notes.doubt("bad_record", Severity::Damage, "a record without a valid ts was skipped");
+        }
+        time
+    }
+
+    #[inline(never)]
+    pub(super) fn aggregate(
+        &mut self,
+        kind: &Kind,
+        shape: Option<usize>,
+        returns: Returns,
+        fields: &impl Fields,
+    ) -> Option<()> {
+        let (start, _) = self.required_time(fields)?;
         let moves_data = kind.op().is_some_and(Op::moves_data);
-        let (bytes, lower_bound) = summed_bytes(args, returns).filter(|_| moves_data).unzip();
+        let (bytes, lower_bound) = summed_bytes(fields, returns).filter(|_| moves_data).unzip();
         if moves_data && bytes.is_none() {
             self.note_missing_size(returns);
         }
         let aggregate = Aggregate {
-            thread: self.thread(record, Some(start)),
-            kind: self.notes.kinds.intern(&kind),
-            file: self.file(record),
+            thread: self.thread(fields, Some(start)),
+            kind: self.kind(kind, shape),
+            file: self.file(fields),
             start_ns: start,
-            calls: args.int("dft_cnt").unwrap_or(1).max(0),
-            dur_ns: summed(args, "dur", "sum"),
+            calls: fields.int(Role::Calls).unwrap_or(1).max(0),
+            dur_ns: statistic(fields, Role::DurSum, Role::DurArgument),
             bytes,
             lower_bound: lower_bound.unwrap_or(false),
-            args: record.args_text(),
+            args: fields.args_text(),
         };
         self.notes.aggregates.push(aggregate);
+        Some(())
     }
 
-    fn counters(&mut self, record: &Record, time: (i64, i64)) {
-        let thread = self.thread(record, Some(time.0));
-        for (key, json) in record.args.kept() {
-            if let Some(value) = json.trim_matches('"').parse().ok().filter(|value: &f64| value.is_finite()) {
-                let name = if key == "value" { (*record.name).into() } else { format!("{}.{key}", record.name).into() };
-                self.notes.samples.push(SampleNote { thread, time, cat: (*record.cat).into(), name, value });
+    #[inline(never)]
+    pub(super) fn counters(&mut self, cat: &Text, names: &[Text], fields: &impl Fields) -> Option<()> {
+        let time = self.required_time(fields)?;
+        let thread = self.thread(fields, Some(time.0));
+        for (name, json) in names.iter().zip(fields.arguments()) {
+            let ([b'"', number @ .., b'"'] | number) = json;
+            if let Some(value) = parse_float(number) {
+                self.notes.samples.push(SampleNote { thread, time, cat: cat.clone(), name: name.clone(), value });
             }
         }
+        Some(())
     }
 }
 
-/// `key_sum`, `key_min` or `key_max`; a single call has the plain key instead.
-fn summed(args: &Members, key: &str, statistic: &str) -> Option<i64> {
-    args.int(&format!("{key}_{statistic}")).or_else(|| args.int(key))
+/// A sum, minimum or maximum; a single call has the plain argument instead.
+fn statistic(fields: &impl Fields, of_many: Role, of_one: Role) -> Option<i64> {
+    fields.int(of_many).or_else(|| fields.int(of_one))
 }
 
 /// The bytes of aggregated reads or writes, and whether that is only a lower bound.
-fn summed_bytes(args: &Members, returns: Returns) -> Option<(i64, bool)> {
-    if let Some(bytes) = summed(args, "bytes", "sum") {
+fn summed_bytes(fields: &impl Fields, returns: Returns) -> Option<(i64, bool)> {
+    if let Some(bytes) = statistic(fields, Role::BytesSum, Role::Bytes) {
         return Some((bytes.max(0), false));
     }
-    let sum = summed(args, "ret", "sum")?;
-    if summed(args, "ret", "max").is_some_and(|most| most < 0) {
+    let [sum, least, most] = [Role::RetSum, Role::RetMin, Role::RetMax].map(|role| statistic(fields, role, Role::Ret));
+    let sum = sum?;
+    if most.is_some_and(|most| most < 0) {
         return Some((0, false));
     }
     // Each failure took 1 off the sum, and the record shows only that there was at least one.
-    let failures = sum < 0 || summed(args, "ret", "min").is_some_and(|least| least < 0);
-    let sum = sum.saturating_add(failures.into()).max(summed(args, "ret", "max").filter(|_| failures).unwrap_or(0));
+    let failures = sum < 0 || least.is_some_and(|least| least < 0);
+    let sum = sum.saturating_add(failures.into()).max(most.filter(|_| failures).unwrap_or(0));
     match returns {
         Returns::Bytes => Some((sum, failures)),
         Returns::Items => {
-            let smallest = summed(args, "size", "min")?;
-            Some((sum.saturating_mul(smallest), failures || summed(args, "size", "max") != Some(smallest)))
+            let smallest = statistic(fields, Role::SizeMin, Role::Size)?;
+            Some((
+                sum.saturating_mul(smallest),
+                failures || statistic(fields, Role::SizeMax, Role::Size) != Some(smallest),
+            ))
         }
         Returns::Position | Returns::Status => None,
     }

@@ -6,12 +6,12 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
-pub(crate) use repair::{nests_too_deep, repair};
+pub(crate) use repair::{MAX_REPAIRED_BYTES, nests_too_deep, repair};
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::fields::{Fields, Role, parse_int};
+use crate::fields::{Fields, Role, split_time, whole_number};
 
 /// An object's members sorted by key, each value as the JSON text that the line has.
 #[derive(Default)]
@@ -55,7 +55,7 @@ impl<'a> Members<'a> {
     }
 
     pub fn int(&self, key: &str) -> Option<i64> {
-        self.get(key).and_then(whole_number)
+        whole_number(self.text(key)?.as_bytes())
     }
 
     /// The members that belong in the `args` column.
@@ -66,7 +66,7 @@ impl<'a> Members<'a> {
 }
 
 /// A string's content or a number's spelling.
-pub(crate) fn scalar_text(json: &str) -> Option<Cow<'_, str>> {
+fn scalar_text(json: &str) -> Option<Cow<'_, str>> {
     match json.as_bytes().first()? {
         b'"' if !json.contains('\\') => Some(Cow::Borrowed(&json[1..json.len() - 1])),
         // Only half a surrogate pair fails, and its escape is then the best name that there is.
@@ -76,22 +76,9 @@ pub(crate) fn scalar_text(json: &str) -> Option<Cow<'_, str>> {
     }
 }
 
-fn whole_number(json: &str) -> Option<i64> {
-    let text = scalar_text(json)?;
-    let whole_float = || text.parse::<f64>().ok().filter(|value| value.fract() == 0.0 && value.abs() < 9e18);
-    parse_int(text.as_bytes()).or_else(|| whole_float().map(|value| value as i64))
-}
-
-/// A time as whole units and billionths of one. Decimals are read as text, since an `f64` would lose nanoseconds.
+/// A time as whole units and billionths of one.
 pub(crate) fn exact_time(json: &str) -> Option<(i64, i64)> {
-    let mut text = scalar_text(json)?;
-    if text.contains(['e', 'E']) {
-        text = Cow::Owned(text.parse::<f64>().ok()?.to_string());
-    }
-    let Some((whole, fraction)) = text.split_once('.') else { return Some((parse_int(text.as_bytes())?, 0)) };
-    let digits: Vec<u8> = fraction.bytes().chain(std::iter::repeat(b'0')).take(9).collect();
-    let sign = if whole.starts_with('-') { -1 } else { 1 };
-    Some((parse_int(whole.as_bytes())?, sign * parse_int(&digits)?))
+    split_time(scalar_text(json)?.as_bytes())
 }
 
 pub(crate) fn quoted(text: &str) -> String {
@@ -101,6 +88,7 @@ pub(crate) fn quoted(text: &str) -> String {
 /// Appends a value in the one spelling that `args` uses, so that spacing and key order make no difference.
 pub(crate) fn write_value(json: &str, out: &mut String) {
     match json.as_bytes().first() {
+        _ if !json.bytes().any(|byte| matches!(byte, b'{' | b'\\' | ..=b' ')) => out.push_str(json),
         Some(b'{') if let Ok(Members(members)) = serde_json::from_str(json) => {
             write_object(members.iter().map(|(key, value)| (&**key, *value)), out);
         }
@@ -121,8 +109,11 @@ fn write_object<'a>(members: impl Iterator<Item = (&'a str, &'a str)>, out: &mut
     out.push('{');
     for (index, (key, value)) in members.enumerate() {
         out.push_str(if index > 0 { "," } else { "" });
-        out.push_str(&quoted(key));
-        out.push(':');
+        if key.bytes().any(|byte| matches!(byte, b'"' | b'\\' | ..b' ')) {
+            out.extend([&quoted(key), ":"]);
+        } else {
+            out.extend(["\"", key, "\":"]);
+        }
         write_value(value, out);
     }
     out.push('}');
@@ -153,8 +144,9 @@ pub(crate) struct Record<'a> {
     pub name: Cow<'a, str>,
     pub cat: Cow<'a, str>,
     pub phase: Phase,
-    /// Each role's JSON text and, for a scalar, its content.
-    roles: [Option<(&'a str, Cow<'a, str>)>; Role::COUNT],
+    /// The content of the scalars that have a role, and each role's place among them.
+    contents: Vec<Cow<'a, str>>,
+    places: [u8; Role::COUNT],
 }
 
 impl<'a> Record<'a> {
@@ -166,7 +158,7 @@ impl<'a> Record<'a> {
             None | Some("null") => Members::default(),
             Some(args) => serde_json::from_str(args).ok()?,
         };
-        let phase = match &*top.text("ph")? {
+        let phase = match top.text("ph")?.trim_end_matches(".0") {
             "X" | "1" => Phase::Complete,
             "C" if args.get("dft_cnt").is_some() => Phase::Aggregate,
             "C" | "2" => Phase::Counter,
@@ -174,38 +166,28 @@ impl<'a> Record<'a> {
             "M" | "4" => Phase::Metadata,
             _ => Phase::Unknown,
         };
-        let mut roles = [const { None }; Role::COUNT];
+        let (mut contents, mut places) = (Vec::with_capacity(12), [u8::MAX; Role::COUNT]);
         let top_roles = top.0.iter().map(|(key, json)| (Role::of_top_level(key), *json));
         for (role, json) in top_roles.chain(args.0.iter().map(|(key, json)| (Role::of_argument(key), *json))) {
-            if let Some(role) = role {
-                roles[role as usize] = scalar_text(json).map(|text| (json, text));
+            if let Some(role) = role
+                && let Some(content) = scalar_text(json)
+            {
+                places[role as usize] = contents.len() as u8;
+                contents.push(content);
             }
         }
         let (name, cat) = (top.text("name")?, top.text("cat").unwrap_or_default());
-        Some((Self { top, args, name, cat, phase, roles }, values.byte_offset()))
-    }
-
-    pub fn args_text(&self) -> String {
-        let mut text = String::new();
-        self.write_args(&mut text);
-        text
-    }
-
-    pub fn time(&self, role: Role) -> Option<(i64, i64)> {
-        exact_time(self.roles[role as usize].as_ref()?.0)
+        Some((Self { top, args, name, cat, phase, contents, places }, values.byte_offset()))
     }
 }
 
 impl Fields for Record<'_> {
-    fn int(&self, role: Role) -> Option<i64> {
-        match role {
-            Role::Ts | Role::Dur => self.time(role).map(|(whole, _)| whole),
-            _ => whole_number(self.roles[role as usize].as_ref()?.0),
-        }
+    fn text(&self, role: Role) -> Option<&[u8]> {
+        self.contents.get(usize::from(self.places[role as usize])).map(|content| content.as_bytes())
     }
 
-    fn text(&self, role: Role) -> Option<&[u8]> {
-        self.roles[role as usize].as_ref().map(|(_, text)| text.as_bytes())
+    fn arguments(&self) -> impl Iterator<Item = &[u8]> {
+        self.args.kept().map(|(_, json)| json.as_bytes())
     }
 
     fn write_args(&self, out: &mut String) {

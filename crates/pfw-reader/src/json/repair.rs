@@ -1,11 +1,11 @@
-//! Makes JSON of what DFTracer really writes: strings that are not escaped, and a comma before `}`.
+//! Makes JSON of what DFTracer really writes: strings that are not escaped, a comma before `}`, and `nan`.
 
 use dft_model::escape_invalid_utf8;
 
 use crate::MAX_DEPTH;
 
 /// Longer records are not repaired, which keeps a long damaged line from costing quadratic time.
-const MAX_REPAIRED_BYTES: usize = 1 << 20;
+pub(crate) const MAX_REPAIRED_BYTES: usize = 1 << 20;
 
 /// The object at the start of `text` as JSON, and how much of `text` it spans.
 pub(crate) fn repair(text: &[u8]) -> Option<(String, usize)> {
@@ -19,10 +19,19 @@ pub(crate) fn repair(text: &[u8]) -> Option<(String, usize)> {
         match byte {
             b'{' | b'[' => open.push(byte),
             b'}' | b']' => drop(open.pop()),
-            b',' if text[at..].trim_ascii_start().starts_with(b"}") => continue,
+            // A blank in its place leaves every value where it was, so that the line's shape can be learned.
+            b',' if text[at..].trim_ascii_start().starts_with(b"}") => {
+                json.push(b' ');
+                continue;
+            }
             b'"' => {
                 let in_object_value = open.last() == Some(&b'{') && json.trim_ascii_end().ends_with(b":");
                 at += repair_string(&text[at..], in_object_value, &mut json)?;
+                continue;
+            }
+            b'-' | b'n' | b'N' | b'i' | b'I' if let Some(word) = not_finite(&text[at - 1..]) => {
+                json.extend([b"\"", word, b"\""].concat());
+                at += word.len() - 1;
                 continue;
             }
             _ => {}
@@ -32,6 +41,12 @@ pub(crate) fn repair(text: &[u8]) -> Option<(String, usize)> {
             return Some((escape_invalid_utf8(&json, r"\\x").into_owned(), at));
         }
     }
+}
+
+/// The word that starts `text`, if it is one that C or Python print for a number that JSON lacks.
+fn not_finite(text: &[u8]) -> Option<&[u8]> {
+    let words = ["nan", "-nan", "NaN", "inf", "-inf", "Infinity", "-Infinity"];
+    words.map(str::as_bytes).into_iter().find(|word| text.starts_with(word))
 }
 
 /// Appends the string whose content starts `text`, and returns its length with the closing quote.
@@ -83,6 +98,9 @@ fn is_escape(after_backslash: &[u8]) -> bool {
 
 /// Whether the value at the start of `text` nests deeper than the limit.
 pub(crate) fn nests_too_deep(text: &[u8]) -> bool {
+    if text.len() <= MAX_DEPTH || memchr::memchr2_iter(b'{', b'[', text).nth(MAX_DEPTH).is_none() {
+        return false;
+    }
     let (mut depth, mut in_string) = (0, false);
     let mut bytes = text.iter();
     while let Some(byte) = bytes.next() {

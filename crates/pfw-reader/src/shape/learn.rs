@@ -2,22 +2,34 @@
 
 use std::ops::Range;
 
-use crate::fields::{Fields, Role, parse_int};
-use crate::json::{Record, quoted, write_value};
+use crate::fields::{Fields, Role};
+use crate::json::{Phase, Record, quoted};
 
 /// Templates keep their positions in a fixed array.
-pub(super) const MAX_HOLES: usize = 31;
-const MAX_SKELETON_BYTES: usize = 4096;
+pub(super) const MAX_HOLES: usize = 127;
+pub(super) const MAX_SKELETON_BYTES: usize = 8000;
+/// The bytes that a fixed-width string may hold, the backslash aside.
+pub(super) const FIXED_TEXT: std::ops::RangeInclusive<u8> = b'#'..=b'~';
 
 /// What a hole accepts. The values stand for the holes in a skeleton, where no control character occurs.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Class {
     /// Digits without a leading zero.
     Integer = 1,
-    /// The digits of a fraction or an exponent.
-    Digits = 2,
     /// A string's content without escapes.
-    Text = 3,
+    Text = 2,
+    Number = 3,
+    /// An array or an object.
+    Compound = 4,
+    /// Any JSON.
+    Value = 5,
+}
+
+impl Class {
+    /// Whether it takes JSON that has to be parsed in earnest.
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Compound | Self::Value)
+    }
 }
 
 pub(super) struct Hole {
@@ -26,6 +38,14 @@ pub(super) struct Hole {
     pub class: Class,
     /// The width that it has had in every line so far. Fixed widths are much cheaper to check.
     pub width: Option<usize>,
+}
+
+/// A looser outline fits more lines, and is slower to check.
+#[derive(Clone, Copy)]
+pub(super) struct Looseness {
+    pub any_name: bool,
+    /// In the members that have no role.
+    pub any_values: bool,
 }
 
 pub(super) struct Outline {
@@ -38,54 +58,44 @@ pub(super) struct Outline {
 }
 
 impl Outline {
+    /// `record` was parsed from `json`, which is `line` but for stray commas.
     /// None if a template could not tell which lines mean the same as this one.
-    pub fn of(line: &[u8], record: &Record) -> Option<Self> {
-        if line.iter().any(|&byte| byte == b'\\' || (byte < b' ' && byte != b'\t')) {
+    pub fn of(line: &[u8], json: &[u8], record: &Record, loose: Looseness) -> Option<Self> {
+        let same_or_blanked = |(&written, &parsed): (&u8, &u8)| written == parsed || (written, parsed) == (b',', b' ');
+        let has_control = line.iter().any(|&byte| byte < b' ' && byte != b'\t');
+        if has_control || line.len() != json.len() || !line.iter().zip(json).all(same_or_blanked) {
             return None;
         }
-        let span = |json: &str| {
-            let start = json.as_ptr().addr() - line.as_ptr().addr();
-            start..start + json.len()
+        let span = |part: &str| {
+            let start = part.as_ptr().addr() - json.as_ptr().addr();
+            start..start + part.len()
         };
-        let top = record.top.0.iter().filter(|(key, _)| !matches!(&**key, "name" | "cat" | "ph" | "args"));
-        let top = top.map(|(key, json)| (Role::of_top_level(key), *json));
-        let mut holes = Vec::new();
-        let mut roles = Vec::new();
-        for (role, json) in top.chain(record.args.0.iter().map(|(key, json)| (Role::of_argument(key), *json))) {
-            let Range { start, end } = span(json);
-            let content = if json.starts_with('"') { start + 1..end - 1 } else { start..end };
-            let role = role.filter(|&role| record.text(role).is_some());
-            match role {
-                Some(role) if role.is_integer() && parse_int(&line[content.clone()]).is_none() => {
-                    // Text such as "train" stays literal, so that it cannot stand for a number in another line.
-                    if record.int(role).is_some() {
-                        return None;
-                    }
-                    continue;
-                }
-                Some(role) if role.is_integer() => number_holes(line, content.clone(), &mut holes),
-                _ if json.starts_with('"') => holes.push((content.clone(), Class::Text)),
-                _ => number_holes(line, content.clone(), &mut holes),
-            }
-            roles.extend(role.map(|role| (role, content)));
+        let top = record.top.0.iter().filter_map(|(key, value)| match &**key {
+            "name" if loose.any_name => Some((Some(Role::Region), *value)),
+            "name" | "cat" | "ph" | "args" => None,
+            key => Some((Role::of_top_level(key), *value)),
+        });
+        let is_used = |role: &Role| record.phase == Phase::Metadata || !matches!(role, Role::Name | Role::Value);
+        let args = record.args.0.iter().map(|(key, value)| (Role::of_argument(key).filter(is_used), *value));
+        let (mut holes, mut roles) = (Vec::new(), Vec::new());
+        for (role, value) in top.chain(args) {
+            let has_escapes = value.starts_with('"') && value.contains('\\');
+            let hole = match role {
+                Some(_) if has_escapes => return None,
+                None if has_escapes || loose.any_values => Some((value, Class::Value)),
+                _ => tight_hole(value, role.is_some_and(Role::is_integer)),
+            };
+            holes.extend(hole.map(|(part, class)| (span(part), class)));
+            let role = role.filter(|&role| role == Role::Region || record.text(role).is_some());
+            roles.extend(role.map(|role| (role, span(unquoted(value)))));
+        }
+        // The repair that a stray comma calls for has its own idea of where an escaped string ends.
+        if holes.len() > MAX_HOLES || (line != json && holes.iter().any(|(_, class)| class.is_open())) {
+            return None;
         }
         holes.sort_by_key(|(range, _)| range.start);
 
-        let mut outline = Self { skeleton: Vec::new(), holes: Vec::new(), roles: Vec::new(), args: Vec::new() };
-        let mut copied = 0;
-        for (range, class) in &holes {
-            let value = &line[range.clone()];
-            if *class == Class::Integer && value.len() > 1 && value[0] == b'0' {
-                return None;
-            }
-            outline.skeleton.extend(&line[copied..range.start]);
-            let fixed = value.len() <= 64 && value.iter().all(|byte| FIXED_TEXT.contains(byte));
-            outline.holes.push(Hole { at: outline.skeleton.len(), class: *class, width: fixed.then_some(value.len()) });
-            outline.skeleton.push(*class as u8);
-            copied = range.end;
-        }
-        outline.skeleton.extend(&line[copied..]);
-
+        let mut outline = Self::around(line, &holes);
         // An empty string's hole starts and ends at one offset: it lies after a start there, and before an end.
         let in_skeleton = |range: Range<usize>| {
             let shift = |offset: usize, before: &dyn Fn(&Range<usize>) -> bool| {
@@ -94,17 +104,28 @@ impl Outline {
             shift(range.start, &|hole| hole.start < range.start)..shift(range.end, &|hole| hole.end <= range.end)
         };
         outline.roles = roles.into_iter().map(|(role, range)| (role, in_skeleton(range))).collect();
-        let mut normal = String::new();
-        for (key, json) in record.args.kept() {
-            normal.clear();
-            write_value(json, &mut normal);
-            if normal != json {
-                return None;
-            }
+        for (key, value) in record.args.kept() {
             let separator = if outline.args.is_empty() { "" } else { "," };
-            outline.args.push((format!("{separator}{}:", quoted(key)), in_skeleton(span(json))));
+            outline.args.push((format!("{separator}{}:", quoted(key)), in_skeleton(span(value))));
         }
-        (holes.len() <= MAX_HOLES && outline.skeleton.len() <= MAX_SKELETON_BYTES).then_some(outline)
+        (outline.skeleton.len() <= MAX_SKELETON_BYTES).then_some(outline)
+    }
+
+    fn around(line: &[u8], holes: &[(Range<usize>, Class)]) -> Self {
+        let mut outline = Self { skeleton: Vec::new(), holes: Vec::new(), roles: Vec::new(), args: Vec::new() };
+        let mut copied = 0;
+        for &(ref range, class) in holes {
+            let value = &line[range.clone()];
+            let fixed = matches!(class, Class::Integer | Class::Text)
+                && value.len() <= 64
+                && value.iter().all(|byte| FIXED_TEXT.contains(byte));
+            outline.skeleton.extend(&line[copied..range.start]);
+            outline.holes.push(Hole { at: outline.skeleton.len(), class, width: fixed.then_some(value.len()) });
+            outline.skeleton.push(class as u8);
+            copied = range.end;
+        }
+        outline.skeleton.extend(&line[copied..]);
+        outline
     }
 
     /// Lets each hole also take the width that it has in `other`. Returns whether any changed.
@@ -119,19 +140,23 @@ impl Outline {
     }
 }
 
-/// The bytes that a fixed-width string may hold, the backslash aside.
-pub(super) const FIXED_TEXT: std::ops::RangeInclusive<u8> = b'#'..=b'~';
+fn unquoted(json: &str) -> &str {
+    if json.starts_with('"') { &json[1..json.len() - 1] } else { json }
+}
 
-/// Makes a hole of each run of digits in a value, outside the strings nested in it.
-fn number_holes(line: &[u8], value: Range<usize>, holes: &mut Vec<(Range<usize>, Class)>) {
-    let (mut at, mut in_string) = (value.start, false);
-    while at < value.end {
-        let digits = line[at..value.end].iter().take_while(|byte| byte.is_ascii_digit()).count();
-        if digits > 0 && !in_string {
-            let after_point = matches!(line[..at], [.., b'.' | b'e' | b'E'] | [.., b'e' | b'E', b'+' | b'-']);
-            holes.push((at..at + digits, if after_point { Class::Digits } else { Class::Integer }));
-        }
-        in_string ^= line[at] == b'"';
-        at += digits.max(1);
-    }
+/// The part of a value that may differ in other lines, and the cheapest class that covers it.
+fn tight_hole(json: &str, wants_integer: bool) -> Option<(&str, Class)> {
+    let is_integer = |text: &str| match text.as_bytes() {
+        [b'1'..=b'9', rest @ ..] => rest.iter().all(u8::is_ascii_digit),
+        other => other == b"0",
+    };
+    let (content, magnitude) = (unquoted(json), json.trim_start_matches('-'));
+    Some(match json.as_bytes()[0] {
+        b'"' if wants_integer && is_integer(content) => (content, Class::Integer),
+        b'"' => (content, Class::Text),
+        b'[' | b'{' => (json, Class::Compound),
+        b'-' | b'0'..=b'9' if is_integer(magnitude) => (magnitude, Class::Integer),
+        b'-' | b'0'..=b'9' => (json, Class::Number),
+        _ => return None,
+    })
 }

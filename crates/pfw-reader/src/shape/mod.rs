@@ -5,22 +5,31 @@
 
 mod learn;
 mod template;
+mod values;
 
 use std::hash::BuildHasher;
 
 use dft_model::Map;
-use learn::Outline;
-use template::text_len;
+use learn::{Looseness, Outline};
 pub(crate) use template::{Matched, Starts, Template};
+use values::text_len;
 
 use crate::decode::Meaning;
 use crate::json::Record;
 
 const MAX_SHAPES: usize = 1 << 15;
-const MAX_SHAPES_PER_NAME: usize = 24;
+/// Past this many, regions that differ only in name share a shape. Thousands would not stay in the cache.
+const FEW_SHAPES: usize = 128;
+const MAX_SHAPES_PER_LABEL: usize = 24;
+/// Past this many, the types of a record's values evidently vary.
+const FEW_SHAPES_PER_LABEL: usize = 8;
 const ERRATIC: u8 = 16;
-/// Holds the shapes whose name [`name_key`] does not find.
-const UNNAMED: u64 = 0;
+/// After this many lines from which nothing was learned, only one in so many is tried.
+const PATIENCE: u32 = 61;
+/// Holds the shapes whose name or category [`member`] does not find.
+const UNLABELLED: u64 = 0;
+const NAME: &[u8; 6] = b"\"name\"";
+const CAT: &[u8; 5] = b"\"cat\"";
 
 pub(crate) struct Shape {
     pub template: Template,
@@ -36,14 +45,17 @@ pub(crate) struct Shape {
 pub(crate) struct Shapes {
     shapes: Vec<Shape>,
     by_skeleton: Map<Vec<u8>, u32>,
-    by_name: Map<u64, Vec<u32>>,
+    /// By their name or, if they take any name, by their category.
+    by_label: Map<u64, Vec<u32>>,
     last: usize,
+    is_full: bool,
+    futile_lessons: u32,
 }
 
 impl Shapes {
     /// Makes room, if what was learned from earlier inputs has used it up.
     pub fn forget_if_full(&mut self) {
-        if self.shapes.len() >= MAX_SHAPES || self.by_name.values().any(|shapes| shapes.len() >= MAX_SHAPES_PER_NAME) {
+        if self.is_full {
             *self = Self::default();
         }
     }
@@ -67,8 +79,11 @@ impl Shapes {
         let Shape { followers, surprises, .. } = self.shapes[self.last];
         let mut attempt = |index: u32| Some((index, self.shapes[index as usize].template.matches(text, starts)?));
         let second = if surprises < ERRATIC { attempt(followers[1]) } else { None };
-        let mut among = |key| self.by_name.get(&key)?.iter().find_map(|&index| attempt(index));
-        let (index, len) = second.or_else(|| among(name_key(text))).or_else(|| among(UNNAMED))?;
+        let mut among = |label| self.by_label.get(&label)?.iter().find_map(|&index| attempt(index));
+        let (index, len) = second
+            .or_else(|| among(digest(member(text, NAME)?)))
+            .or_else(|| among(digest(member(text, CAT)?)))
+            .or_else(|| among(UNLABELLED))?;
         let last = &mut self.shapes[self.last];
         last.surprises =
             if followers.contains(&index) { surprises.saturating_sub(1) } else { (surprises + 4).min(4 * ERRATIC) };
@@ -76,43 +91,59 @@ impl Shapes {
         Some((index as usize, len))
     }
 
-    /// Remembers the shape of a record, which `line` spells exactly.
-    pub fn learn(&mut self, line: &[u8], record: &Record, meaning: &Meaning) {
-        let Some(outline) = Outline::of(line, record) else { return };
+    /// Remembers the shape of `line`. Its record was parsed from `json`: the same text, or a repaired copy.
+    pub fn learn(&mut self, line: &[u8], json: &[u8], record: &Record, meaning: Meaning) {
+        self.futile_lessons = self.futile_lessons.wrapping_add(1);
+        if self.futile_lessons > PATIENCE && !self.futile_lessons.is_multiple_of(PATIENCE) {
+            return;
+        }
+        let general = meaning.for_any_name().filter(|_| self.shapes.len() >= FEW_SHAPES);
+        if general.is_some_and(|general| self.add(line, json, record, general)) || self.add(line, json, record, meaning)
+        {
+            self.futile_lessons = 0;
+        }
+    }
+
+    /// Returns whether that made a new shape or widened a known one.
+    fn add(&mut self, line: &[u8], json: &[u8], record: &Record, meaning: Meaning) -> bool {
+        // The search reads whole words, so it is given room past the line.
+        let (padded, any_name) = ([line, &[0; 8]].concat(), matches!(meaning, Meaning::Region { .. }));
+        let (found, own) =
+            if any_name { (member(&padded, CAT), &record.cat) } else { (member(&padded, NAME), &record.name) };
+        let label = found.filter(|found| own.as_bytes().starts_with(found)).map_or(UNLABELLED, digest);
+        let namesakes = self.by_label.get(&label).map_or(0, Vec::len);
+        let outline = |any_values| Outline::of(line, json, record, Looseness { any_name, any_values });
+        let loose = (namesakes >= FEW_SHAPES_PER_LABEL).then(|| outline(true)).flatten();
+        let Some(outline) = loose.or_else(|| outline(false)) else { return false };
         if let Some(&index) = self.by_skeleton.get(&outline.skeleton) {
             let shape = &mut self.shapes[index as usize];
-            if shape.outline.widen(&outline) {
+            let is_wider = shape.outline.widen(&outline);
+            if is_wider {
                 shape.template = Template::compile(&shape.outline);
             }
-            return;
+            return is_wider;
         }
-        // The search reads whole words, so it is given room past the line.
-        let key = Some(name_key(&[line, &[0; 8]].concat()))
-            .filter(|&key| key == digest(record.name.as_bytes()))
-            .unwrap_or(UNNAMED);
-        let namesakes = self.by_name.entry(key).or_default();
-        if namesakes.len() >= MAX_SHAPES_PER_NAME || self.shapes.len() >= MAX_SHAPES {
-            return;
+        if namesakes >= MAX_SHAPES_PER_LABEL || self.shapes.len() >= MAX_SHAPES {
+            self.is_full = true;
+            return false;
         }
         let index = self.shapes.len() as u32;
-        namesakes.push(index);
+        self.by_label.entry(label).or_default().push(index);
         self.by_skeleton.insert(outline.skeleton.clone(), index);
         let template = Template::compile(&outline);
-        self.shapes.push(Shape { template, meaning: meaning.clone(), outline, followers: [index; 2], surprises: 0 });
+        self.shapes.push(Shape { template, meaning, outline, followers: [index; 2], surprises: 0 });
+        true
     }
 }
 
-fn digest(name: &[u8]) -> u64 {
-    foldhash::fast::FixedState::default().hash_one(name)
+fn digest(label: &[u8]) -> u64 {
+    foldhash::fast::FixedState::default().hash_one(label)
 }
 
-/// A digest of the first `name` value near the start of `text`.
+/// The string after the first `key` near the start of `text`, up to any escape.
 #[inline]
-fn name_key(text: &[u8]) -> u64 {
-    let name = || {
-        let after_key = text.array_windows().take(512).position(|window| window == b"\"name\"")? + 6;
-        let start = after_key + text[after_key..].iter().take(8).position(|&byte| byte == b'"')? + 1;
-        text.get(start..start + text_len(text, start)?)
-    };
-    name().map_or(UNNAMED, digest)
+fn member<'a, const LEN: usize>(text: &'a [u8], key: &[u8; LEN]) -> Option<&'a [u8]> {
+    let after_key = text.array_windows().take(512).position(|window| window == key)? + LEN;
+    let start = after_key + text[after_key..].iter().take(8).position(|&byte| byte == b'"')? + 1;
+    text.get(start..start + text_len(text, start)?)
 }

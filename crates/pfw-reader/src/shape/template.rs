@@ -5,23 +5,26 @@
 
 use dft_model::escape_invalid_utf8;
 
-use super::learn::{Class, FIXED_TEXT, MAX_HOLES, Outline};
-use crate::fields::{Fields, Key, Role, parse_int};
+use super::learn::{Class, FIXED_TEXT, MAX_HOLES, MAX_SKELETON_BYTES, Outline};
+use super::values::{MAX_VALUE_BYTES, digits_value, value_len};
+use crate::fields::{Fields, Key, Role, split_time, whole_number};
+use crate::json::{MAX_REPAIRED_BYTES, nests_too_deep, write_value};
 
 const BLOCK: usize = 16;
-/// Longer values are left to the general parser, which applies the limit on lines.
-const MAX_VALUE_BYTES: usize = 1 << 20;
-const ONES: u64 = u64::from_le_bytes([1; 8]);
+/// UTF-8 never has this byte.
+const NO_BYTE: u8 = 0xff;
+const _: () = assert!(MAX_SKELETON_BYTES + MAX_HOLES * MAX_VALUE_BYTES <= MAX_REPAIRED_BYTES);
 
 /// Where each run starts in the line.
 pub(crate) type Starts = [u32; MAX_HOLES + 1];
 
-/// Allows `low[i]..=low[i] + span[i]` at each place.
+/// Allows `low[i]..=low[i] + span[i]` at each place, but for `barred[i]`.
 #[derive(Clone, Copy)]
 #[repr(align(16))]
 struct Block {
     low: [u8; BLOCK],
     span: [u8; BLOCK],
+    barred: [u8; BLOCK],
 }
 
 struct Run {
@@ -40,7 +43,8 @@ struct Place {
 #[derive(Clone, Copy, Default)]
 struct Slot {
     present: bool,
-    negative: bool,
+    /// The class of the hole, if the slot is exactly one.
+    class: Option<Class>,
     start: Place,
     end: Place,
 }
@@ -49,6 +53,8 @@ pub(crate) struct Template {
     runs: Vec<Run>,
     roles: [Slot; Role::COUNT],
     args: Vec<(String, Slot)>,
+    /// Whether it lets through escapes or nested values, whose meaning depends on the line as a whole.
+    is_open: bool,
 }
 
 impl Template {
@@ -70,20 +76,22 @@ impl Template {
             allowed.extend((0..width).map(|index| match hole.class {
                 Class::Text => (*FIXED_TEXT.start(), *FIXED_TEXT.end()),
                 Class::Integer if index == 0 && width > 1 => (b'1', b'9'),
-                Class::Integer | Class::Digits => (b'0', b'9'),
+                _ => (b'0', b'9'),
             }));
         }
         runs.push(Run::of(&allowed, None));
 
         let slot = |range: &std::ops::Range<usize>| Slot {
             present: true,
-            negative: outline.skeleton[range.start] == b'-',
+            class: outline.holes.iter().find(|hole| *range == (hole.at..hole.at + 1)).map(|hole| hole.class),
             start: places[range.start],
             end: places[range.end],
         };
         let mut roles = [Slot::default(); Role::COUNT];
         outline.roles.iter().for_each(|(role, range)| roles[*role as usize] = slot(range));
-        Self { runs, roles, args: outline.args.iter().map(|(before, range)| (before.clone(), slot(range))).collect() }
+        let args = outline.args.iter().map(|(before, range)| (before.clone(), slot(range))).collect();
+        let is_open = outline.skeleton.contains(&b'\\') || outline.holes.iter().any(|hole| hole.class.is_open());
+        Self { runs, roles, args, is_open }
     }
 
     /// The length of the record that starts `text`, if it has this shape.
@@ -101,29 +109,28 @@ impl Template {
                 return None;
             }
             at += run.len as usize;
-            at += match run.then {
-                None => break,
-                Some(Class::Text) => text_len(text, at)?,
-                Some(class) => {
-                    let len = digits_len(text, at)?;
-                    let leading_zero = (text[at] == b'0') & (len > 1) & (class == Class::Integer);
-                    if (len == 0) | leading_zero {
-                        return None;
-                    }
-                    len
-                }
-            };
+            let Some(class) = run.then else { break };
+            at += value_len(class, text, at)?;
         }
-        Some(at)
+        (!self.is_open || needs_no_care(&text[..at])).then_some(at)
     }
+}
+
+/// Whether the general parser would take this JSON as one line, without repairing or refusing it.
+#[inline(never)]
+fn needs_no_care(line: &[u8]) -> bool {
+    (line.is_ascii() || str::from_utf8(line).is_ok()) && memchr::memchr(b'\n', line).is_none() && !nests_too_deep(line)
 }
 
 impl Run {
     fn of(allowed: &[(u8, u8)], then: Option<Class>) -> Self {
         let block = |allowed: &[(u8, u8)]| {
-            let mut block = Block { low: [0; BLOCK], span: [u8::MAX; BLOCK] };
+            let mut block = Block { low: [0; BLOCK], span: [u8::MAX; BLOCK], barred: [NO_BYTE; BLOCK] };
             for (place, &(low, high)) in allowed.iter().enumerate() {
                 (block.low[place], block.span[place]) = (low, high - low);
+                if low < high {
+                    block.barred[place] = b'\\';
+                }
             }
             block
         };
@@ -132,7 +139,7 @@ impl Run {
 }
 
 impl Block {
-    /// Sets the places of `wrong` where `bytes` is out of range or holds a backslash.
+    /// Sets the places of `wrong` where `bytes` is not allowed.
     #[inline(always)]
     #[cfg(target_arch = "x86_64")]
     fn add_faults(&self, bytes: &[u8; BLOCK], wrong: [u8; BLOCK]) -> [u8; BLOCK] {
@@ -140,11 +147,10 @@ impl Block {
         use std::mem::transmute;
         // SAFETY: SSE2 is part of every x86-64 processor, and any 16 bytes are a valid vector and the reverse.
         unsafe {
-            let [bytes, low, span, wrong] =
-                [*bytes, self.low, self.span, wrong].map(|array| transmute::<[u8; BLOCK], __m128i>(array));
+            let [bytes, low, span, barred, wrong] =
+                [*bytes, self.low, self.span, self.barred, wrong].map(|array| transmute::<[u8; BLOCK], __m128i>(array));
             let excess = _mm_subs_epu8(_mm_sub_epi8(bytes, low), span);
-            let backslash = _mm_cmpeq_epi8(bytes, _mm_set1_epi8(b'\\' as i8));
-            transmute::<__m128i, [u8; BLOCK]>(_mm_or_si128(wrong, _mm_or_si128(excess, backslash)))
+            transmute::<__m128i, [u8; BLOCK]>(_mm_or_si128(wrong, _mm_or_si128(excess, _mm_cmpeq_epi8(bytes, barred))))
         }
     }
 
@@ -153,53 +159,9 @@ impl Block {
     fn add_faults(&self, bytes: &[u8; BLOCK], wrong: [u8; BLOCK]) -> [u8; BLOCK] {
         std::array::from_fn(|place| {
             let excess = bytes[place].wrapping_sub(self.low[place]).saturating_sub(self.span[place]);
-            wrong[place] | excess | u8::from(bytes[place] == b'\\')
+            wrong[place] | excess | u8::from(bytes[place] == self.barred[place])
         })
     }
-}
-
-#[inline(always)]
-fn word(text: &[u8], at: usize) -> Option<u64> {
-    Some(u64::from_le_bytes(*text.get(at..at + 8)?.first_chunk()?))
-}
-
-/// The offset from `at` of the first byte whose top bit `stops` sets. Bits above that first one may be wrong.
-#[inline(always)]
-fn len_until(text: &[u8], at: usize, stops: impl Fn(u64) -> u64) -> Option<usize> {
-    let mut len = 0;
-    while len < MAX_VALUE_BYTES {
-        let found = stops(word(text, at + len)?) & (ONES * 0x80);
-        if found != 0 {
-            return Some(len + found.trailing_zeros() as usize / 8);
-        }
-        len += 8;
-    }
-    None
-}
-
-#[inline(always)]
-fn digits_len(text: &[u8], at: usize) -> Option<usize> {
-    len_until(text, at, |word| {
-        let values = word ^ (ONES * u64::from(b'0'));
-        values.wrapping_add(ONES * (0x80 - 10)) | values
-    })
-}
-
-/// Stops at a quote, a backslash or a control character; only a quote will match the next run.
-#[inline(always)]
-pub(super) fn text_len(text: &[u8], at: usize) -> Option<usize> {
-    let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
-    let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-    len_until(text, at, |word| equal(word, b'"') | equal(word, b'\\') | below(word, b' '))
-}
-
-/// The value of the first `len` (1 to 8) digits of `word`.
-#[inline(always)]
-fn digits_value(word: u64, len: usize) -> u64 {
-    let digits = (word << (64 - 8 * len)) & (ONES * 0x0f);
-    let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
-    let quads = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
-    quads.wrapping_mul(10_000 << 32 | 1) >> 32
 }
 
 /// A line that matched. `text` starts at it and runs on into the padding.
@@ -215,29 +177,40 @@ impl Matched<'_> {
         let at = |place: Place| self.starts[place.run as usize % self.starts.len()] as usize + place.offset as usize;
         slot.present.then(|| (at(slot.start), at(slot.end)))
     }
+
+    /// A role's value: from `of_digits` if it is plain digits, and otherwise from `of_text`.
+    #[inline(always)]
+    fn number<T>(&self, role: Role, of_digits: fn(i64) -> T, of_text: fn(&[u8]) -> Option<T>) -> Option<T> {
+        let slot = self.template.roles[role as usize];
+        let (start, end) = self.range(slot)?;
+        if slot.class == Some(Class::Integer)
+            && let Some(value) = digits_value(self.text, start, end)
+        {
+            return Some(of_digits(value));
+        }
+        of_text(&self.text[start..end])
+    }
+
+    #[inline(always)]
+    fn content(&self, slot: Slot) -> Option<&[u8]> {
+        self.range(slot).map(|(start, end)| &self.text[start..end])
+    }
 }
 
 impl Fields for Matched<'_> {
     #[inline(always)]
     fn int(&self, role: Role) -> Option<i64> {
-        let slot = self.template.roles[role as usize];
-        let (start, end) = self.range(slot)?;
-        let len = end - start;
-        let digits = |at, len| Some(digits_value(word(self.text, at)?, len) as i64);
-        match len {
-            ..=8 if !slot.negative => digits(start, len),
-            ..=16 if !slot.negative => Some(digits(start, len - 8)? * 100_000_000 + digits(end - 8, 8)?),
-            ..=19 if !slot.negative => {
-                let low = digits(end - 16, 8)? * 100_000_000 + digits(end - 8, 8)?;
-                Some(digits(start, len - 16)?.wrapping_mul(10_i64.pow(16)).wrapping_add(low))
-            }
-            _ => parse_int(&self.text[start..end]),
-        }
+        self.number(role, |value| value, whole_number)
+    }
+
+    #[inline(always)]
+    fn time(&self, role: Role) -> Option<(i64, i64)> {
+        self.number(role, |whole| (whole, 0), split_time)
     }
 
     #[inline(always)]
     fn text(&self, role: Role) -> Option<&[u8]> {
-        self.range(self.template.roles[role as usize]).map(|(start, end)| &self.text[start..end])
+        self.content(self.template.roles[role as usize])
     }
 
     #[inline(always)]
@@ -249,15 +222,21 @@ impl Fields for Matched<'_> {
         })
     }
 
+    fn arguments(&self) -> impl Iterator<Item = &[u8]> {
+        self.template.args.iter().filter_map(|(_, slot)| self.content(*slot))
+    }
+
     fn write_args(&self, out: &mut String) {
         out.push('{');
-        for (before, slot) in &self.template.args {
-            let (start, end) = self.range(*slot).unwrap_or_default();
+        for ((before, slot), value) in self.template.args.iter().zip(self.arguments()) {
             out.push_str(before);
-            match &self.text[start..end] {
+            if slot.class.is_some_and(Class::is_open) {
+                write_value(&String::from_utf8_lossy(value), out);
+            } else if value.is_ascii() {
                 // SAFETY: ASCII is UTF-8.
-                value if value.is_ascii() => out.push_str(unsafe { std::str::from_utf8_unchecked(value) }),
-                value => out.push_str(&escape_invalid_utf8(value, r"\\x")),
+                out.push_str(unsafe { str::from_utf8_unchecked(value) });
+            } else {
+                out.push_str(&escape_invalid_utf8(value, r"\\x"));
             }
         }
         out.push('}');

@@ -18,8 +18,7 @@ const LOOKAHEAD_BYTES: usize = 4096;
 const PIPELINED_BYTES: u64 = 256 << 10;
 
 /// A gzip member that could not be read whole, by its offset in the file.
-#[derive(Clone, Debug)]
-#[derive(serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Damage {
     Truncated(u64),
     Corrupt(u64, String),
