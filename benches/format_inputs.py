@@ -1,8 +1,12 @@
-"""Generate Darshan, Chrome and OTF2 inputs for benchmarks and end-to-end tests."""
+"""Generate inputs of every format but .pfw, for benchmarks and end-to-end tests."""
 
+import gzip
 import random
+import sqlite3
 import struct
 import zlib
+from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -151,3 +155,128 @@ def otf2_archive(folder: Path, ranks: int = 16, iterations: int = 26_042) -> Non
             for write, *arguments in script * iterations:
                 now += rng.randrange(1000, 100_000)
                 write(now, *arguments)
+
+
+def nested_ranges(count: int) -> Iterator[tuple[int, int, int]]:
+    """The start, end and name's number of `count` ranges: steps that each hold four others."""
+    rng = random.Random(1)
+    for step in range(count // 5):
+        start = 10**9 + step * 100_000
+        yield start, start + 99_000, 0
+        for part in range(start + 1000, start + 80_000, 20_000):
+            yield part, part + rng.randrange(19_000), rng.randrange(1, 100)
+
+
+def nvtx_csv(folder: Path, ranges: int = 2_000_000) -> None:
+    with (folder / "trace.csv").open("w") as out:
+        out.write("Start (ns),End (ns),Duration (ns),Name,PID,TID\n")
+        out.writelines(
+            f"{start},{end},{end - start},layer_{name},4001,4001\n" for start, end, name in nested_ranges(ranges)
+        )
+
+
+def pipit_csv(folder: Path, ranks: int = 8, calls: int = 125_000) -> None:
+    edges = [
+        (time, role, name)
+        for start, end, name in nested_ranges(calls)
+        for time, role in [(start, "Enter"), (end, "Leave")]
+    ]
+    with (folder / "trace.csv").open("w") as out:
+        out.write("Timestamp (ns),Event Type,Name,Process\n")
+        for time, role, name in sorted(edges):
+            out.writelines(f"{time + rank}.0,{role},layer_{name},{rank}\n" for rank in range(ranks))
+
+
+def nsight_export(folder: Path, launches: int = 700_000, environment: str = "PATH=/usr/bin") -> None:
+    """An NVTX range, a launch and a kernel each, and the environment wherever `nsys` embeds it."""
+    ranges, process = list(enumerate(nested_ranges(launches))), 4001 << 24
+    tables: dict[str, list[tuple[object, ...]]] = {
+        "StringIds (id integer primary key, value text)": [
+            *((name, f"layer_{name}") for name in range(100)),
+            (100, "cudaLaunchKernel"),
+            (101, environment),
+        ],
+        "TARGET_INFO_SESSION_START_TIME (utcEpochNs)": [(START * 10**9,)],
+        "TARGET_INFO_SYSTEM_ENV (name, value)": [("Hostname", "node0"), ("DeviceEnvironment", environment)],
+        "META_DATA_CAPTURE (name, value)": [("PROCESS_0:ENVIRONMENT_VARIABLE", environment)],
+        "ProcessStreams (globalPid, filenameId, contentId)": [(process, 0, 101)],
+        "PROCESSES (globalPid, pid, name)": [(process, 4001, "train")],
+        "NVTX_EVENTS (start, end, eventType, text, textId, globalTid)": [
+            (start, end, 59, None, name, process + 4001) for _, (start, end, name) in ranges
+        ],
+        "CUPTI_ACTIVITY_KIND_RUNTIME (start, end, globalTid, nameId, correlationId)": [
+            (start + 10, start + 500, process + 4001, 100, link) for link, (start, _, _) in ranges
+        ],
+        "CUPTI_ACTIVITY_KIND_KERNEL (start, end, globalPid, deviceId, streamId, shortName, correlationId)": [
+            (start + 600, start + 900, process, 0, 7, name, link) for link, (start, _, name) in ranges
+        ],
+    }
+    with closing(sqlite3.connect(folder / "report.sqlite")) as database, database:
+        for table, rows in tables.items():
+            database.execute(f"create table {table}")
+            database.executemany(f"insert into {table.split()[0]} values ({','.join('?' * len(rows[0]))})", rows)
+
+
+def projections_run(folder: Path, elements: int = 16, messages: int = 50_000) -> None:
+    """A ring, with five records for each message."""
+    entries = "".join(f'ENTRY CHARE {entry} "method_{entry}(Msg* m)" 0 0\n' for entry in range(100))
+    (folder / "ring.sts").write_text(f"VERSION 11.0\nPROCESSORS {elements}\nTOTAL_EPS 100\n{entries}END\n")
+    for own in range(elements):
+        before, lines = (own - 1) % elements, ["PROJECTIONS-RECORD\n6 1000\n"]
+        for number in range(messages):
+            now, entry = 2000 + 100 * number, number % 100
+            lines.append(
+                f"1 2 {entry} {now} {number} {own} 64 0\n14 {now + 5} {own}\n15 {now + 30} {own}\n"
+                f"2 2 {entry} {now + 31} {number} {before} 64 0 0 0 0 0 0\n"
+                f"3 2 {entry} {now + 90} {number} {before} 64 0\n"
+            )
+        lines.append(f"7 {2000 + 100 * messages}\n")
+        (folder / f"ring.{own}.log.gz").write_bytes(gzip.compress("".join(lines).encode(), 4))
+
+
+class DatabaseFile:
+    """A file of an HPCToolkit database, built from the leaves up so that every pointer is known in time."""
+
+    def __init__(self, tag: bytes) -> None:
+        self.content = bytearray(b"HPCTOOLKIT" + tag + b"\4\0" + bytes(128))
+
+    def add(self, content: bytes) -> int:
+        self.content += content
+        return len(self.content) - len(content)
+
+    def words(self, *words: int) -> int:
+        return self.add(struct.pack(f"<{len(words)}Q", *words))
+
+    def section(self, index: int, *words: int) -> None:
+        offset = self.words(*words)
+        struct.pack_into("<2Q", self.content, 16 + 16 * index, 8 * len(words), offset)
+
+
+def hpctoolkit_database(folder: Path, ranks: int = 16, samples: int = 100_000, depth: int = 6) -> None:
+    """Samples that wander through a tree in which every function calls four others."""
+    rng, contexts = random.Random(1), [1]
+    meta, profiles, trace = DatabaseFile(b"meta"), DatabaseFile(b"prof"), DatabaseFile(b"trce")
+    functions = [meta.words(meta.add(b"function_%d\0" % number)) for number in range(200)]
+
+    def callees(levels: int) -> tuple[int, int]:
+        words: list[int] = []
+        for function in rng.sample(functions, 4 if levels else 0):
+            below = callees(levels - 1)
+            contexts.append(len(contexts) + 1)
+            words += [*below, contexts[-1] | 1 << 32 | 1 << 56, 0, function]
+        return 8 * len(words), meta.words(*words)
+
+    meta.section(3, meta.words(*callees(depth), 1, meta.add(b"main thread\0")), 1 | 32 << 16)
+    meta.section(1, meta.words(meta.add(b"RANK\0")), 1)
+    infos = [word for rank in range(ranks) for word in (0, 0, 0, 0, profiles.words(1, rank << 32, 0), 0)]
+    profiles.section(0, profiles.words(*infos), ranks | 48 << 32)
+    entries, origin = [], START * 10**9
+    for rank in range(ranks):
+        start, place = len(trace.content), 0
+        for sample in range(samples):
+            place += rng.randrange(-3, 4)
+            trace.add(struct.pack("<QI", origin + sample * 10**6, contexts[place % len(contexts)]))
+        entries += [rank, start, len(trace.content)]
+    trace.section(0, trace.words(*entries), ranks | 24 << 32, origin, origin + samples * 10**6)
+    for name, file in [("meta.db", meta), ("profile.db", profiles), ("trace.db", trace)]:
+        (folder / name).write_bytes(file.content)

@@ -3,7 +3,7 @@
 use std::hash::Hash;
 use std::path::Path;
 
-use dft_model::{Columns, Kind, Map, Process, Recording, Strings, Thread};
+use dft_model::{Columns, Kind, Map, Metadata, Process, Recording, Strings, Text, Thread};
 
 use crate::inputs::{Tally, fingerprint, recording_of};
 use crate::nesting::{Edge, Nesting, pair_edges};
@@ -55,8 +55,7 @@ impl<Lane: Hash + Eq> Builder<Lane> {
     pub fn finish(mut self) -> (u64, Recording) {
         self.events.finish(&mut self.out, &mut self.tally, "");
         pair_edges(self.edges, self.columns, &mut self.out, &mut self.tally);
-        let path = self.out.sources[0].path.clone();
-        self.out.problems.extend(self.tally.into_problems(&path));
+        self.tally.report(&mut self.out);
         let events: Vec<_> = self.out.events.iter().map(|chunk| (&chunk.start, &chunk.dur, &chunk.kind)).collect();
         let processes: Vec<_> = self.out.processes.iter().map(|process| (process.pid, &process.rank)).collect();
         (fingerprint((events, processes, &*self.out.kinds)), self.out)
@@ -66,4 +65,9 @@ impl<Lane: Hash + Eq> Builder<Lane> {
 /// A process of which the input knows only the rank.
 pub fn ranked(rank: i64, format: &str) -> Process {
     Process { rank: Some((rank, format.into())), origin_ns: Some(0), ..Process::default() }
+}
+
+pub fn thread_name(thread: u32, name: Text) -> Metadata {
+    let args = serde_json::json!({ "name": name }).to_string();
+    Metadata { thread, record: "thread_name".into(), name: Some(name), value: None, args }
 }

@@ -9,7 +9,7 @@ use dft_model::{Candidate, Error, Event, Format, Map, Process, Recording, Reques
 
 use crate::builder::Builder;
 use crate::cursor::{Cursor, text};
-use crate::inputs::{read_all, read_runs};
+use crate::inputs::{read_runs, read_up_to};
 
 const NAME: &str = "hpctoolkit";
 
@@ -38,12 +38,20 @@ struct File {
 }
 
 impl File {
-    fn open(path: PathBuf, tag: &[u8]) -> Result<Self> {
-        let bytes = read_all(&path)?;
+    fn open(path: PathBuf, tag: &[u8], most_bytes: u64) -> Result<Self> {
+        let bytes = read_up_to(&path, most_bytes)?;
         match bytes.strip_prefix(b"HPCTOOLKIT").and_then(|rest| rest.strip_prefix(tag)) {
             Some([4, ..]) => Ok(Self { path, bytes, last: 0.into() }),
             _ => Err(Error::input(&path, "no header of an HPCToolkit database of format 4 at offset 0")),
         }
+    }
+
+    /// The two sections that say which thread each profile is. The metrics after them can take gigabytes.
+    fn open_identities(path: PathBuf) -> Result<Self> {
+        let header = Self::open(path, b"prof", 48)?;
+        let end = |index: u64| header.section(index)?.checked_add(header.u64(16, 16 * index)?);
+        let (infos, tuples) = end(0).zip(end(1)).ok_or_else(|| header.broken())?;
+        Self::open(header.path, b"prof", infos.max(tuples))
     }
 
     fn at(&self, base: u64, field: u64) -> Option<Cursor<'_>> {
@@ -84,12 +92,12 @@ struct Contexts {
 }
 
 fn read_database(path: &Path, request: &Request) -> Result<(u64, Recording)> {
-    let meta = File::open(path.into(), b"meta")?;
+    let meta = File::open(path.into(), b"meta", u64::MAX)?;
     if !path.with_file_name("trace.db").exists() {
         return Err(Error::input(path, "the database has no trace.db; record with `hpcrun -t`"));
     }
-    let profiles = File::open(path.with_file_name("profile.db"), b"prof")?;
-    let trace = File::open(path.with_file_name("trace.db"), b"trce")?;
+    let profiles = File::open_identities(path.with_file_name("profile.db"))?;
+    let trace = File::open(path.with_file_name("trace.db"), b"trce", u64::MAX)?;
     let mut builder = Builder::new(path, NAME, request.columns);
     let contexts = Contexts::read(&meta, &mut builder).ok_or_else(|| meta.broken())?;
     let header = (|| {

@@ -4,9 +4,12 @@ use std::fs::File;
 use std::hash::{BuildHasher, Hash};
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use dft_model::{Error, Map, Problem, Recording, Request, Result, Severity, Source};
 use rayon::prelude::*;
+
+const MAX_OPEN_INPUTS: usize = 64;
 
 /// A file's content, inflated if it is gzip.
 pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
@@ -19,8 +22,12 @@ pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
 }
 
 pub fn read_all(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(path.metadata().map_err(Error::io(path))?.len() as usize);
-    open(path)?.read_to_end(&mut bytes).map_err(Error::io(path))?;
+    read_up_to(path, u64::MAX)
+}
+
+pub fn read_up_to(path: &Path, most_bytes: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(path.metadata().map_err(Error::io(path))?.len().min(most_bytes) as usize);
+    open(path)?.take(most_bytes).read_to_end(&mut bytes).map_err(Error::io(path))?;
     Ok(bytes)
 }
 
@@ -61,12 +68,23 @@ impl Tally {
         self.add(kind, Severity::Warning, 1, detail);
     }
 
+    /// Notes why a text could not be read to its end.
+    pub fn read_failed(&mut self, error: &std::io::Error, place: impl std::fmt::Display) {
+        match error.kind() {
+            std::io::ErrorKind::UnexpectedEof => self.damage("truncated", || format!("the text is cut off at {place}")),
+            _ => self.damage("corrupt", || format!("reading failed at {place}: {error}")),
+        }
+    }
+
     pub fn merge(&mut self, other: Tally) {
         other.0.into_iter().for_each(|(kind, severity, count, detail)| self.add(kind, severity, count, || detail));
     }
 
-    pub fn into_problems(self, source: &Path) -> impl Iterator<Item = Problem> {
-        self.0.into_iter().map(|(kind, severity, count, detail)| Problem::new(source, kind, severity, count, detail))
+    /// Lists the problems as those of the recording's first source.
+    pub fn report(self, out: &mut Recording) {
+        let problem =
+            |(kind, severity, count, detail)| Problem::new(&out.sources[0].path, kind, severity, count, detail);
+        out.problems.extend(self.0.into_iter().map(problem));
     }
 }
 
@@ -84,10 +102,19 @@ pub fn read_each<T: Send>(
         request.progress.advance(path.metadata().map_or(0, |file| file.len()))?;
         result
     };
-    let results: Vec<_> = paths.par_iter().map(read_one).collect();
+    // A thread that waits within one input takes up other work. With a fixed number of workers, that cannot go on
+    // opening more and more files.
+    let next = AtomicUsize::new(0);
+    let work = |_| {
+        let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        indices.map_while(|index| Some((index, read_one(paths.get(index)?))))
+    };
+    let workers = (0..rayon::current_num_threads().min(MAX_OPEN_INPUTS)).into_par_iter().with_max_len(1);
+    let mut results: Vec<_> = workers.flat_map_iter(work).collect();
+    results.sort_by_cached_key(|&(index, _)| index);
     let (mut inputs, mut problems, mut first_error) = (Vec::new(), Vec::new(), None);
     let mut originals: Map<u64, &PathBuf> = Map::default();
-    for (path, result) in paths.iter().zip(results) {
+    for (path, (_, result)) in paths.iter().zip(results) {
         match result {
             Ok((print, input)) => match originals.get(&print) {
                 Some(original) => {
@@ -122,6 +149,15 @@ pub fn join(recordings: Vec<Recording>, problems: Vec<Problem>) -> Recording {
         all.access.reserve_exact(counters - all.access.len());
     }
     all
+}
+
+/// Reads inputs that are parts of one run.
+pub fn read_parts(
+    paths: &[PathBuf],
+    request: &Request,
+    read: impl Fn(&Path) -> Result<(u64, Recording)> + Sync,
+) -> Result<Recording> {
+    read_each(paths, request, read).map(|(parts, problems)| join(parts, problems))
 }
 
 /// Reads inputs that are each a whole run, and so are never summed unasked.

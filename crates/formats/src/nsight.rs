@@ -5,36 +5,52 @@
 use std::path::{Path, PathBuf};
 
 use dft_model::{Candidate, Error, Event, Format, GpuStream, Map, Process, Recording, Request, Result, Set, Text};
+use rusqlite::types::{FromSql, ValueRef};
 use rusqlite::{Connection, OpenFlags, Row};
 
 use crate::builder::Builder;
-use crate::cursor::text;
-use crate::inputs::{join, read_each};
+use crate::cursor::{Cursor, text};
+use crate::inputs::{read_parts, read_up_to};
 
 const NAME: &str = "nsight";
 
-/// A table of activities: its name, their category, what selects them, their name as text or as a string id, their
-/// correlation id and their bytes.
-struct Activities(&'static str, &'static str, &'static str, [&'static str; 3]);
+/// A table of activities, and the SQL for what is taken from it.
+struct Activities {
+    table: &'static str,
+    cat: &'static str,
+    /// Text, or a string's id.
+    name: &'static str,
+    filter: &'static str,
+    /// The global id, and on a GPU the device and the stream.
+    place: &'static str,
+    correlation: &'static str,
+    bytes: &'static str,
+}
+
+const fn on_cpu(table: &'static str, cat: &'static str, name: &'static str) -> Activities {
+    Activities { table, cat, name, filter: "1", place: "globalTid, null, null", correlation: "null", bytes: "null" }
+}
+
+const fn on_gpu(table: &'static str, cat: &'static str, name: &'static str) -> Activities {
+    Activities { place: "globalPid, deviceId, streamId", correlation: "correlationId", ..on_cpu(table, cat, name) }
+}
 
 const MEMCPY_NAME: &str = "'Memcpy ' || case copyKind when 1 then 'HtoD' when 2 then 'DtoH' when 8 then 'DtoD' \
                            when 9 then 'HtoH' when 10 then 'PtoP' else 'other' end";
-const ON_CPU: [Activities; 8] = [
-    Activities("NVTX_EVENTS", "nvtx", "eventType in (59, 60)", ["coalesce(text, textId)", "null", "null"]),
-    Activities("CUPTI_ACTIVITY_KIND_RUNTIME", "cuda_runtime", "1", ["nameId", "correlationId", "null"]),
-    Activities("CUBLAS_EVENTS", "cublas", "1", ["nameId", "null", "null"]),
-    Activities("CUDNN_EVENTS", "cudnn", "1", ["nameId", "null", "null"]),
-    Activities("OSRT_API", "os_runtime", "1", ["nameId", "null", "null"]),
-    Activities("MPI_P2P_EVENTS", "mpi", "1", ["textId", "null", "null"]),
-    Activities("MPI_COLLECTIVES_EVENTS", "mpi", "1", ["textId", "null", "null"]),
-    Activities("MPI_OTHER_EVENTS", "mpi", "1", ["textId", "null", "null"]),
-];
-const ON_GPU: [Activities; 5] = [
-    Activities("CUPTI_ACTIVITY_KIND_KERNEL", "kernel", "1", ["shortName", "correlationId", "null"]),
-    Activities("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", "kernel", "1", ["'CUDA graph'", "correlationId", "null"]),
-    Activities("CUPTI_ACTIVITY_KIND_MEMCPY", "gpu_memcpy", "1", [MEMCPY_NAME, "correlationId", "bytes"]),
-    Activities("CUPTI_ACTIVITY_KIND_MEMSET", "gpu_memset", "1", ["'Memset'", "correlationId", "bytes"]),
-    Activities("CUPTI_ACTIVITY_KIND_SYNCHRONIZATION", "cuda_sync", "1", ["'Synchronization'", "correlationId", "null"]),
+const ACTIVITIES: [Activities; 13] = [
+    Activities { filter: "eventType in (59, 60)", ..on_cpu("NVTX_EVENTS", "nvtx", "coalesce(text, textId)") },
+    Activities { correlation: "correlationId", ..on_cpu("CUPTI_ACTIVITY_KIND_RUNTIME", "cuda_runtime", "nameId") },
+    on_cpu("CUBLAS_EVENTS", "cublas", "nameId"),
+    on_cpu("CUDNN_EVENTS", "cudnn", "nameId"),
+    on_cpu("OSRT_API", "os_runtime", "nameId"),
+    on_cpu("MPI_P2P_EVENTS", "mpi", "textId"),
+    on_cpu("MPI_COLLECTIVES_EVENTS", "mpi", "textId"),
+    on_cpu("MPI_OTHER_EVENTS", "mpi", "textId"),
+    on_gpu("CUPTI_ACTIVITY_KIND_KERNEL", "kernel", "shortName"),
+    on_gpu("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", "kernel", "'CUDA graph'"),
+    Activities { bytes: "bytes", ..on_gpu("CUPTI_ACTIVITY_KIND_MEMCPY", "gpu_memcpy", MEMCPY_NAME) },
+    Activities { bytes: "bytes", ..on_gpu("CUPTI_ACTIVITY_KIND_MEMSET", "gpu_memset", "'Memset'") },
+    on_gpu("CUPTI_ACTIVITY_KIND_SYNCHRONIZATION", "cuda_sync", "'Synchronization'"),
 ];
 
 /// Each has a call stack of its own: libraries are traced apart, and their calls need not nest in NVTX ranges.
@@ -58,7 +74,7 @@ impl Format for Nsight {
     }
 
     fn read(&self, paths: &[PathBuf], request: &Request) -> Result<Recording> {
-        read_each(paths, request, |path| read_export(path, request)).map(|(exports, problems)| join(exports, problems))
+        read_parts(paths, request, |path| read_export(path, request))
     }
 }
 
@@ -66,9 +82,20 @@ impl Format for Nsight {
 fn connect(path: &Path) -> rusqlite::Result<(Connection, Set<String>)> {
     let connection =
         Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    // Without this, SQLite refuses the whole of a file that is cut off. Nothing can be written all the same.
+    connection.pragma_update(None, "writable_schema", true)?;
     let query = "select name from sqlite_master where type = 'table' and rootpage > 0";
     let tables = connection.prepare(query)?.query_map([], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?;
     Ok((connection, tables))
+}
+
+/// The file's length, if its header states a greater one.
+fn cut_off_at(path: &Path) -> Result<Option<u64>> {
+    let (header, length) = (read_up_to(path, 32)?, path.metadata().map_err(Error::io(path))?.len());
+    let mut fields = Cursor::new(header.get(16..).unwrap_or_default(), true);
+    let (page_bytes, _, pages) = (fields.u16().unwrap_or(0), fields.take(10), fields.u32().unwrap_or(0));
+    let page_bytes = if page_bytes == 1 { 1 << 16 } else { u64::from(page_bytes) };
+    Ok((length < page_bytes * u64::from(pages) || pages == 0).then_some(length))
 }
 
 /// Bits 24 to 47 of a global id are the pid, and the bits below the tid.
@@ -83,24 +110,18 @@ struct Export {
 
 impl Export {
     /// The pairs that a query gives; none if the table is not there or not as expected.
-    fn pairs<A: rusqlite::types::FromSql, B: rusqlite::types::FromSql>(
-        &self,
-        columns: &str,
-        from: &str,
-    ) -> Vec<(A, B)> {
-        let exists = from.split(' ').next().is_some_and(|table| self.tables.contains(table));
-        let statement =
-            exists.then(|| self.connection.prepare(&format!("select {columns} from {from}")).ok()).flatten();
-        let rows = statement.and_then(|mut statement| {
-            Some(
-                statement.query_map([], |row| Ok((row.get(0)?, row.get(1)?))).ok()?.map_while(|row| row.ok()).collect(),
-            )
-        });
-        rows.unwrap_or_default()
+    fn pairs<A: FromSql, B: FromSql>(&self, columns: &str, table: &str, filter: &str) -> Vec<(A, B)> {
+        let read = || {
+            let mut statement =
+                self.connection.prepare(&format!("select {columns} from {table} where {filter}")).ok()?;
+            let rows = statement.query_map([], |row| Ok((row.get(0)?, row.get(1)?))).ok()?;
+            Some(rows.map_while(|row| row.ok()).collect())
+        };
+        self.tables.contains(table).then(read).flatten().unwrap_or_default()
     }
 
     fn string(&self, id: i64) -> Option<String> {
-        let found = self.pairs::<Vec<u8>, i64>("cast(value as blob), id", &format!("StringIds where id = {id}"));
+        let found = self.pairs::<Vec<u8>, i64>("cast(value as blob), id", "StringIds", &format!("id = {id}"));
         found.first().map(|(value, _)| text(value).into())
     }
 }
@@ -114,27 +135,36 @@ struct Reader<'a> {
 }
 
 fn read_export(path: &Path, request: &Request) -> Result<(u64, Recording)> {
-    let (connection, tables) = connect(path).map_err(|error| Error::input(path, error))?;
+    let (connection, tables) = connect(path).map_err(|error| match path.extension() {
+        Some(extension) if extension == "gz" => Error::input(path, "SQLite cannot read a gzip file; decompress it"),
+        _ => Error::input(path, error),
+    })?;
     let export = Export { connection, tables };
-    let started = export.pairs::<i64, i64>("utcEpochNs, 0", "TARGET_INFO_SESSION_START_TIME");
+    let started = export.pairs::<i64, i64>("utcEpochNs, 0", "TARGET_INFO_SESSION_START_TIME", "1");
     let origin_ns = started.first().map_or(0, |&(time, _)| time.clamp(0, 1 << 62));
     let builder = Builder::new(path, NAME, request.columns);
     let mut reader = Reader { export: &export, builder, origin_ns, kinds: Map::default() };
-    let sources = ON_CPU.iter().map(|table| (table, "globalTid, null, null"));
-    let sources = sources.chain(ON_GPU.iter().map(|table| (table, "globalPid, deviceId, streamId")));
-    for (Activities(table, cat, filter, columns), place) in sources.filter(|(table, _)| export.tables.contains(table.0))
-    {
+    for activities in ACTIVITIES.iter().filter(|activities| export.tables.contains(activities.table)) {
+        let Activities { table, cat, name, filter, place, correlation, bytes } = activities;
+        let query = format!("select start, end, {place}, {name}, {correlation}, {bytes} from {table} where {filter}");
+        let read = export.connection.prepare(&query).and_then(|mut statement| {
+            let rows = statement.query_map([], |row| reader.add(row, cat))?.enumerate();
+            let mut rows = rows.take_while(|(count, _)| count % 4096 > 0 || request.progress.advance(0).is_ok());
+            rows.try_for_each(|(_, added)| added)
+        });
         request.progress.advance(0)?;
-        let query = format!("select start, end, {place}, {} from {table} where {filter}", columns.join(", "));
-        let read = export
-            .connection
-            .prepare(&query)
-            .and_then(|mut statement| statement.query_map([], |row| reader.add(row, cat))?.try_for_each(|row| row));
         if let Err(error) = read {
             reader.builder.tally.damage("corrupt", || format!("table {table}: {error}"));
         }
     }
     describe_processes(&export, &mut reader.builder.out.processes);
+    if let Some(length) = cut_off_at(path)? {
+        let detail = format!("the file is cut off at offset {length}");
+        if reader.builder.out.threads.is_empty() {
+            return Err(Error::input(path, detail));
+        }
+        reader.builder.tally.damage("truncated", || detail);
+    }
     Ok(reader.builder.finish())
 }
 
@@ -167,9 +197,15 @@ impl Reader<'_> {
             _ => builder.thread(process, Lane::Thread(tid, cat), Some(tid)),
         };
         let kind = match row.get_ref(5)? {
-            rusqlite::types::ValueRef::Integer(id) => *kinds
-                .entry((cat, id))
-                .or_insert_with(|| builder.kind(&export.string(id).unwrap_or_else(|| format!("#{id}")), cat)),
+            ValueRef::Integer(id) => *kinds.entry((cat, id)).or_insert_with(|| {
+                let name = export.string(id).unwrap_or_else(|| {
+                    builder
+                        .tally
+                        .damage("undefined_region", || format!("string {id} is missing, so a name is unknown"));
+                    format!("#{id}")
+                });
+                builder.kind(&name, cat)
+            }),
             name => builder.kind(&text(name.as_bytes().unwrap_or_default()), cat),
         };
         let (start_ns, dur_ns) = (*origin_ns + start, (end - start).max(0));
@@ -182,14 +218,13 @@ impl Reader<'_> {
 }
 
 fn describe_processes(export: &Export, processes: &mut [Process]) {
-    let hosts = export.pairs::<String, i64>("value, 0", "TARGET_INFO_SYSTEM_ENV where name = 'Hostname'");
+    let hosts = export.pairs::<String, i64>("value, 0", "TARGET_INFO_SYSTEM_ENV", "name = 'Hostname'");
     let host: Option<Text> = hosts.first().filter(|_| hosts.len() == 1).map(|(host, _)| host.as_str().into());
-    let programs: Map<i64, String> =
-        export.pairs("pid, name", "PROCESSES where name is not null").into_iter().collect();
-    let named = "NVTX_EVENTS where eventType = 39 and text like 'MPI Rank %'";
+    let programs: Map<i64, String> = export.pairs("pid, name", "PROCESSES", "name is not null").into_iter().collect();
+    let named = "eventType = 39 and text like 'MPI Rank %'";
     let ranks = [
-        export.pairs("globalTid, cast(substr(text, 10) as integer)", named),
-        export.pairs("globalTid, rank", "MPI_RANKS"),
+        export.pairs("globalTid, cast(substr(text, 10) as integer)", "NVTX_EVENTS", named),
+        export.pairs("globalTid, rank", "MPI_RANKS", "1"),
     ];
     let ranks: Map<i64, i64> = ranks.concat().into_iter().map(|(global, rank)| (split_id(global).0, rank)).collect();
     for process in processes {

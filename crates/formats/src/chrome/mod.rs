@@ -10,10 +10,19 @@ use std::path::{Path, PathBuf};
 use dft_model::{Candidate, Format, Recording, Request, Result};
 use scanner::Scanner;
 
-use crate::inputs::{Tally, has_suffix, join, open, read_each};
+use crate::inputs::{Tally, has_suffix, open, read_parts};
 
 const NAME: &str = "chrome";
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+const TELLING_KEYS: [&str; 7] = [
+    "traceEvents",
+    "baseTimeNanoseconds",
+    "deviceProperties",
+    "displayTimeUnit",
+    "distributedInfo",
+    "stackFrames",
+    "systemTraceEvents",
+];
 
 /// How a trace begins that this tool exported.
 pub const EXPORT_OPENING: &str = r#"{"otherData":{"exportedBy":"dft-analyze""#;
@@ -41,7 +50,7 @@ impl Format for Chrome {
         // The events can begin beyond the head, after members that only such traces have.
         let mut found = false;
         let _ = scanner.object(|scanner, key| {
-            found |= matches!(key, b"traceEvents" | b"deviceProperties" | b"distributedInfo" | b"displayTimeUnit");
+            found |= TELLING_KEYS.iter().any(|telling| telling.as_bytes() == key);
             scanner.value().map(drop)
         });
         found
@@ -52,8 +61,7 @@ impl Format for Chrome {
     }
 
     fn read(&self, paths: &[PathBuf], request: &Request) -> Result<Recording> {
-        let (traces, problems) = read_each(paths, request, |path| read_in_blocks(path, 1 << 20, request))?;
-        Ok(join(traces, problems))
+        read_parts(paths, request, |path| read_in_blocks(path, 1 << 20, request))
     }
 }
 

@@ -124,10 +124,10 @@ fn fields<'a>(scanner: &mut Scanner<'a>) -> Scan<Fields<'a>> {
         |scanner, key| {
             match key {
                 b"ph" => fields.phase = scanner.scalar()?,
-                b"name" => fields.name = scanner.scalar()?,
-                b"cat" => fields.cat = scanner.scalar()?,
-                b"pid" => fields.pid = scanner.scalar()?,
-                b"tid" => fields.tid = scanner.scalar()?,
+                b"name" => fields.name = scanner.label()?,
+                b"cat" => fields.cat = scanner.label()?,
+                b"pid" => fields.pid = scanner.label()?,
+                b"tid" => fields.tid = scanner.label()?,
                 b"ts" => fields.ts = scanner.microseconds()?,
                 b"dur" => fields.dur = scanner.microseconds()?,
                 b"args" => fields.args = scanner.value()?,

@@ -107,6 +107,13 @@ impl<'a> Scanner<'a> {
         if length == 0 { Err(Stop::Malformed) } else { Ok(&rest[..length]) }
     }
 
+    /// A scalar that names something; `null` names nothing.
+    #[inline(always)]
+    pub fn label(&mut self) -> Scan<&'a [u8]> {
+        let is_bare = self.peek()? != b'"';
+        self.scalar().map(|text| if is_bare && text == b"null" { &[] } else { text })
+    }
+
     /// Calls `member` with each key of an object, to consume the value.
     #[inline(always)]
     pub fn object(&mut self, mut member: impl FnMut(&mut Self, &'a [u8]) -> Scan<()>) -> Scan<()> {
@@ -199,7 +206,8 @@ impl<'a> Scanner<'a> {
 
 /// A whole number, bare or in quotes.
 pub fn integer(text: &[u8]) -> Option<i64> {
-    std::str::from_utf8(text).ok()?.trim_matches('"').parse().ok()
+    let ([b'"', number @ .., b'"'] | number) = text;
+    crate::decimal::whole(number)
 }
 
 /// Decodes the text of a string. Profilers write names unescaped at times; those stay as they are.

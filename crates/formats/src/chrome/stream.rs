@@ -3,6 +3,7 @@
 //! A block ends where an event seems to begin. Decoding the block before it shows whether that is so; if not, the two
 //! are decoded again as one.
 
+use std::io::ErrorKind::UnexpectedEof;
 use std::io::Read;
 use std::path::Path;
 
@@ -122,15 +123,11 @@ pub fn read(
     };
     let stopped_at = offset - rest.len().saturating_sub(closing.at) as u64;
     match (blocks.error, ending) {
-        (Some(error), _) if error.kind() != std::io::ErrorKind::UnexpectedEof => {
-            tally.damage("corrupt", || format!("reading failed at offset {offset} of the text: {error}"));
-        }
+        (Some(error), _) => tally.read_failed(&error, format_args!("offset {offset}")),
         _ if rest.len() >= MAX_VALUE_BYTES => {
             tally.warn("long_ending", || "over 64 MiB of text after the events are passed over".into());
         }
-        (Some(_), _) | (_, Err(Stop::Incomplete)) => {
-            tally.damage("truncated", || format!("the text is cut off at offset {offset}"));
-        }
+        (_, Err(Stop::Incomplete)) => tally.read_failed(&UnexpectedEof.into(), format_args!("offset {offset}")),
         _ if ending.is_err() || closing.peek().is_ok() => {
             tally.damage("malformed", || format!("the text from offset {stopped_at} on is not understood"));
         }

@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::piece::{Mark, Piece, RawPair};
 use super::scanner::{integer, unescape};
 use super::stream::Facts;
+use crate::builder::thread_name;
 use crate::inputs::{Tally, fingerprint, recording_of};
 use crate::nesting::{Edge, pair_edges};
 
@@ -86,8 +87,7 @@ impl Trace {
         }
         pair_edges(std::mem::take(&mut self.edges), columns, &mut self.out, &mut tally);
         let print = self.fingerprint(&facts);
-        let path = self.out.sources[0].path.clone();
-        self.out.problems.extend(tally.into_problems(&path));
+        tally.report(&mut self.out);
         (print, self.out)
     }
 
@@ -142,9 +142,7 @@ impl Trace {
                 self.out.gpu_streams.push(GpuStream { thread, device: integer(own_pid) });
             }
             if integer(tid).is_none() && !tid.is_empty() {
-                let name: Text = unescape(tid).into();
-                let (record, args) = ("thread_name".into(), serde_json::json!({ "name": name }).to_string());
-                self.out.metadata.push(Metadata { thread, record, name: Some(name), value: None, args });
+                self.out.metadata.push(thread_name(thread, unescape(tid).into()));
             }
         }
         threads

@@ -11,12 +11,12 @@ const MAX_CLAIMED_RANKS: i64 = 1 << 20;
 pub fn assemble(logs: &mut [Log]) {
     let jobs = group(logs);
     let claimed = logs.iter().map(|log| log.job.nprocs).fold(0, i64::saturating_add);
-    let mut labels = Set::new();
+    let mut repeats = Map::<i64, usize>::default();
     for job in &jobs {
         let id = logs[job[0]].job.id;
-        let name = |repeat| if repeat == 1 { id.to_string() } else { format!("{id}-{repeat}") };
-        let label = (1..).map(name).find(|label| labels.insert(label.clone()));
-        let run = label.filter(|_| jobs.len() > 1).map(Text::from);
+        let repeat = *repeats.entry(id).and_modify(|repeat| *repeat += 1).or_insert(1);
+        let label = if repeat == 1 { id.to_string() } else { format!("{id}-{repeat}") };
+        let run = (jobs.len() > 1).then(|| Text::from(label));
         for &index in job {
             let log = &mut logs[index];
             if claimed <= MAX_CLAIMED_RANKS || log.job.nprocs == 1 {

@@ -69,7 +69,7 @@ pub fn read(path: &Path, bytes: &[u8], columns: Columns) -> Result<Log> {
     }
     reader.describe(&source, &container);
     let LogReader { out: mut recording, tally, .. } = reader;
-    recording.problems.extend(tally.into_problems(path));
+    tally.report(&mut recording);
     let pid = pid_in_name(path, job.id);
     Ok(Log { job, pid, template, recording })
 }

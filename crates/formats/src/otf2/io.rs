@@ -5,7 +5,7 @@
 
 use dft_model::{Event, Kind, Layer, Map, NO_FILE, NULL, Op, Severity};
 
-use super::encoding::size;
+use super::encoding::{UNDEFINED, size};
 use super::local::table;
 use super::location::LocationReader;
 use crate::cursor::Cursor;
@@ -31,14 +31,22 @@ struct Operation {
     blocking: bool,
 }
 
+#[derive(Clone, Copy, Default)]
+struct Target {
+    layer: Option<Layer>,
+    file: Option<u32>,
+    /// A standard stream, a pipe or a socket. Calls on those are events, and are not the job's I/O.
+    is_stream: bool,
+}
+
 #[derive(Default)]
 pub struct PendingIo {
     /// By handle and matching id.
     begun: Map<(u32, u64), Operation>,
-    /// The layer and the file of each local handle.
-    handles: Map<u32, (Option<Layer>, Option<u32>)>,
-    /// By the kind of the wrapping region, if any.
-    kinds: Map<(Option<u32>, Layer, Op), u32>,
+    /// By local handle.
+    targets: Map<u32, Target>,
+    /// By the kind of the wrapping region, if any, and by whether the target is a stream.
+    kinds: Map<(Option<u32>, Layer, Op, bool), u32>,
 }
 
 impl PendingIo {
@@ -56,7 +64,7 @@ impl LocationReader<'_> {
             let (operation, layer) = (at_once(Op::Meta, None), self.definitions.layer(fields.u8()?));
             let name = self.definitions.files.get(&self.local.global(table::FILE, fields.c32()?));
             let file = name.and_then(|&name| self.file(name));
-            self.add_io(operation, (layer, file), None);
+            self.add_io(operation, Target { layer, file, is_stream: false }, None);
             return Some(());
         }
         let handle = fields.c32()?;
@@ -96,30 +104,28 @@ impl LocationReader<'_> {
         Some(self.data.recording.files.intern(self.definitions.string(name)?))
     }
 
-    fn target(&mut self, local: u32) -> (Option<Layer>, Option<u32>) {
-        if let Some(&target) = self.io.handles.get(&local) {
+    fn target(&mut self, local: u32) -> Target {
+        if let Some(&target) = self.io.targets.get(&local) {
             return target;
         }
         let definitions = self.definitions;
-        let target = match definitions.handles.get(&self.local.global(table::HANDLE, local)) {
-            None => (None, None),
-            Some(&(name, file, paradigm)) => {
-                let file = match definitions.files.get(&file) {
-                    Some(&name) => self.file(name),
-                    // A handle without a file is a standard stream, a pipe or a socket.
-                    None => definitions.string(name).map(|name| {
-                        let name = name.trim_end_matches("_FILENO").to_uppercase();
-                        self.data.recording.files.intern(&format!("<{name}>"))
-                    }),
-                };
-                (definitions.layer(paradigm), file)
-            }
-        };
-        self.io.handles.insert(local, target);
+        let handle = definitions.handles.get(&self.local.global(table::HANDLE, local));
+        let target = handle.map_or(Target::default(), |&(name, file, paradigm)| {
+            let (layer, is_stream) = (definitions.layer(paradigm), file == UNDEFINED);
+            let file = match definitions.string(name).filter(|_| is_stream) {
+                Some(name) => {
+                    let name = name.trim_end_matches("_FILENO").to_uppercase();
+                    Some(self.data.recording.files.intern(&format!("<{name}>")))
+                }
+                None => definitions.files.get(&file).and_then(|&name| self.file(name)),
+            };
+            Target { layer, file, is_stream }
+        });
+        self.io.targets.insert(local, target);
         target
     }
 
-    fn add_io(&mut self, operation: Operation, (layer, file): (Option<Layer>, Option<u32>), bytes: Option<i64>) {
+    fn add_io(&mut self, operation: Operation, Target { layer, file, is_stream }: Target, bytes: Option<i64>) {
         let Some(layer) = layer else {
             return self.data.tally.warn("unknown_io_layer", || "I/O through an unknown library is left out".into());
         };
@@ -131,9 +137,13 @@ impl LocationReader<'_> {
         let row = wrapper.map(|frame| self.nesting.row(frame));
         let region = row.as_ref().map(|(chunk, row)| chunk.kind[*row]);
         let kinds = &mut self.data.recording.kinds;
-        let kind = *self.io.kinds.entry((region, layer, op)).or_insert_with(|| {
+        let kind = *self.io.kinds.entry((region, layer, op, is_stream)).or_insert_with(|| {
             let name = region.map_or_else(|| op.name().into(), |region| kinds[region as usize].name.clone());
-            kinds.intern(&Kind { name, cat: layer.name().to_uppercase().into(), io: Some((layer, op)) })
+            kinds.intern(&Kind {
+                name,
+                cat: layer.name().to_uppercase().into(),
+                io: (!is_stream).then_some((layer, op)),
+            })
         });
         let dur_ns = |start_ns: i64| (self.now - start_ns).max(0);
         let Some((chunk, row)) = row else {

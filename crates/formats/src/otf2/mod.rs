@@ -12,11 +12,12 @@ mod topology;
 use std::path::{Path, PathBuf};
 
 use definitions::{Anchor, Definitions};
-use dft_model::{Candidate, Format, GpuStream, Metadata, Process, Recording, Request, Result, Thread};
+use dft_model::{Candidate, Format, GpuStream, Process, Recording, Request, Result, Thread};
 use location::LocationData;
 use rayon::prelude::*;
 use topology::Topology;
 
+use crate::builder::thread_name;
 use crate::inputs::{Tally, fingerprint, read_all, read_runs, recording_of};
 
 const NAME: &str = "otf2";
@@ -67,17 +68,15 @@ fn read_archive(path: &Path, request: &Request) -> Result<(u64, Recording)> {
         if location.is_stream {
             recording.gpu_streams.push(GpuStream { thread: 0, device: device_of(&definitions, location.group) });
         }
-        if let Some(name) = definitions.string(location.name).filter(|name| !name.is_empty()) {
-            let (record, args) = ("thread_name".into(), serde_json::json!({ "name": name }).to_string());
-            recording.metadata.push(Metadata { thread: 0, record, name: Some(name.clone()), value: None, args });
-        }
+        let name = definitions.string(location.name).filter(|name| !name.is_empty());
+        recording.metadata.extend(name.map(|name| thread_name(0, name.clone())));
         out.absorb(data.recording);
         tally.merge(data.tally);
         traffic.push(data.traffic);
     }
     out.processes = processes;
     out.messages = messages::match_messages(traffic, &mut tally);
-    out.problems.extend(tally.into_problems(path));
+    tally.report(&mut out);
     Ok((fingerprint((anchor_bytes, definitions.fingerprint, out.event_count())), out))
 }
 

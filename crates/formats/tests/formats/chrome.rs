@@ -42,6 +42,18 @@ fn a_pytorch_trace_is_one_process_with_its_streams() {
 }
 
 #[test]
+fn whole_numbers_may_be_written_as_floats_and_null_names_nothing() {
+    let floats =
+        [("\": 40,", "\": 40.0,"), ("\": 3}", "\": 3.0}"), ("\": 12", "\": 12.0"), ("32360000000000", "32360e9")];
+    let recording = read_text(floats.iter().fold(PYTORCH.to_string(), |text, (from, to)| text.replace(from, to)));
+    assert_eq!(events(&recording, 0), events(&read_text(PYTORCH), 0));
+    let process = &recording.processes[0];
+    assert_eq!((process.pid, process.rank.as_ref().unwrap().0, recording.events[0].id.get(0)), (Some(40), 3, Some(12)));
+    let nulls = read_text(r#"[{"ph":"X","name":"null","cat":null,"pid":null,"tid":null,"ts":1,"dur":1}]"#);
+    assert_eq!((&*nulls.kinds[0].name, &*nulls.kinds[0].cat, &nulls.processes[0].command), ("null", "", &None));
+}
+
+#[test]
 fn begin_and_end_events_pair_up_in_order_of_time() {
     let recording = read_text(
         r#"[{"ph":"E","pid":1,"tid":1,"ts":9}, {"ph":"B","name":"outer","pid":1,"tid":1,"ts":1,"args":{"step":4}},

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use dft_formats::{chrome::Chrome, darshan::Darshan, hpctoolkit::HpcToolkit, otf2::Otf2};
+use dft_formats::{chrome::Chrome, csv::Csv, darshan::Darshan, hpctoolkit::HpcToolkit};
+use dft_formats::{nsight::Nsight, otf2::Otf2, projections::Projections};
 use dft_model::{Format, Severity};
 
 use crate::darshan_writer::LogWriter;
-use crate::{files_under, read};
+use crate::{files_under, gzip, read};
 
 /// Damages `file`, which is `input` or belongs to it. Its last `spare` bytes carry nothing.
 fn assault(format: &dyn Format, input: &Path, file: &Path, spare: usize) {
@@ -40,7 +41,17 @@ fn readers_survive_cuts_and_changed_bytes() {
     for (name, spare) in [("meta.db", 6), ("profile.db", 4), ("trace.db", 0)] {
         assault(&HpcToolkit, &meta, &folder.path().join(name), spare);
     }
+    let [sts, log] = ["a.sts", "a.0.log"].map(|name| folder.path().join(name));
+    std::fs::write(&sts, crate::projections::STS).unwrap();
+    std::fs::write(&log, crate::projections::LOG).unwrap();
+    assault(&Projections, &sts, &sts, 1);
+    // A cut within the last number cannot be told from a missing line end.
+    assault(&Projections, &sts, &log, 2);
     let path = folder.path().join("input");
+    rusqlite::Connection::open(&path).unwrap().execute_batch(crate::nsight::EXPORT).unwrap();
+    assault(&Nsight, &path, &path, 0);
+    std::fs::write(&path, gzip(b"Timestamp (ns),Event Type,Name\n1,Enter,a\n2,Leave,a\n")).unwrap();
+    assault(&Csv, &path, &path, 0);
     for compression in 0..3 {
         let log = crate::darshan::sample(LogWriter { compression, ..LogWriter::default() }).heatmap(0, 0.1, &[1, 2]);
         std::fs::write(&path, log.bytes()).unwrap();

@@ -23,7 +23,8 @@ impl FileWriter {
 
     fn section(&mut self, index: usize, words: &[u64]) {
         let offset = self.words(words);
-        self.0[24 + 16 * index..][..8].copy_from_slice(&offset.to_le_bytes());
+        let size_and_offset = [8 * words.len() as u64, offset].map(u64::to_le_bytes);
+        self.0[16 + 16 * index..][..16].copy_from_slice(size_and_offset.as_flattened());
     }
 }
 

@@ -4,7 +4,7 @@ use dft_model::GpuStream;
 use crate::{events, problems, read};
 
 /// The global id 150994954 is pid 9 and tid 10.
-const EXPORT: &str = "
+pub const EXPORT: &str = "
     create table StringIds (id integer primary key, value text);
     insert into StringIds values (1, 'launch'), (2, 'saxpy'), (3, 'TOKEN=hunter2');
     create table TARGET_INFO_SESSION_START_TIME as select 1000 as utcEpochNs;
@@ -34,6 +34,11 @@ fn activities_become_events_and_the_environment_stays_out() {
     assert_eq!(problems(&recording), [("unmatched_enter", 1)]);
     assert!(!format!("{recording:?}").contains("hunter2"));
 
-    std::fs::write(&path, &std::fs::read(&path).unwrap()[..5000]).unwrap();
+    // The kernels are on the last page.
+    let content = std::fs::read(&path).unwrap();
+    std::fs::write(&path, &content[..content.len() - 4096]).unwrap();
+    let cut = read(&Nsight, std::slice::from_ref(&path)).unwrap();
+    assert_eq!((cut.event_count(), problems(&cut).contains(&("truncated", 1))), (2, true));
+    std::fs::write(&path, &content[..5000]).unwrap();
     assert!(read(&Nsight, &[path]).unwrap_err().to_string().contains("report.sqlite: "));
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use dft_formats::otf2::Otf2;
-use dft_model::{GpuStream, InstantRole, Recording};
+use dft_model::{GpuStream, InstantRole, Op, Recording};
 
 use crate::{events, files_under, problems, read};
 
@@ -34,12 +34,15 @@ fn regions_and_io_become_events() {
         "0 open 10000+2000 /data/in",
         "0 pread 20000+10000 /data/in 60B @4096",
         "0 write 31000+4000 /data/in 8B",
+        "0 write 36000+1000 <STDOUT> 5B",
         "0 MPI_Allreduce 70000+10000",
         "1 main 0+100000",
         "2 solve 21000+110000",
         "3 axpy 15000+30000",
     ];
     assert_eq!(events(&recording, origin_ns), expected);
+    let op = |row: usize| recording.kinds[recording.events[0].kind[row] as usize].op();
+    assert_eq!((op(3), op(4)), (Some(Op::Write), None), "what goes to a stream is not the job's I/O");
     assert_eq!(recording.events[0].args.get(0), r#"{"Note":"a \"b\""}"#);
     assert_eq!(problems(&recording), [("unmatched_enter", 1), ("unmatched_leave", 1), ("unmatched_send", 1)]);
     let unmatched = recording.instants.iter().filter(|instant| instant.role != InstantRole::Point);
@@ -93,7 +96,7 @@ fn a_cut_off_location_keeps_its_finished_calls() {
         let bytes = std::fs::read(folder.join("0.evt")).unwrap();
         std::fs::write(folder.join("0.evt"), &bytes[..bytes.len() - 8]).unwrap();
     });
-    assert_eq!((recording.event_count(), events(&recording, origin_ns)[0].as_str()), (7, "0 open 10000+2000 /data/in"));
+    assert_eq!((recording.event_count(), events(&recording, origin_ns)[0].as_str()), (8, "0 open 10000+2000 /data/in"));
     assert!(recording.problems[0].detail.contains("0.evt is cut off at offset"), "{:?}", recording.problems);
 }
 
@@ -101,7 +104,7 @@ fn a_cut_off_location_keeps_its_finished_calls() {
 fn a_lost_location_is_named() {
     for file in ["1.evt", "1.def"] {
         let (recording, _) = read_changed(|folder| std::fs::remove_file(folder.join(file)).unwrap());
-        assert_eq!((recording.event_count(), recording.problems[0].kind), (7, "location_lost"));
+        assert_eq!((recording.event_count(), recording.problems[0].kind), (8, "location_lost"));
         assert!(recording.problems[0].detail.contains(file));
     }
 }
@@ -110,7 +113,7 @@ fn a_lost_location_is_named() {
 fn a_copy_counts_once_and_another_archive_is_another_run() {
     let folder = tempfile::tempdir().unwrap();
     let anchors = ["a", "b"].map(|name| copy_archive(&folder.path().join(name)));
-    assert_eq!(read(&Otf2, &anchors).unwrap().event_count(), 8);
+    assert_eq!(read(&Otf2, &anchors).unwrap().event_count(), 9);
     let mut anchor = std::fs::read(&anchors[1]).unwrap();
     anchor[55] ^= 1;
     std::fs::write(&anchors[1], anchor).unwrap();

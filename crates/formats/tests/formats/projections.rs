@@ -2,6 +2,9 @@ use dft_formats::projections::Projections;
 
 use crate::{events, gzip, problems, read};
 
+pub const STS: &str = "VERSION 11.0\nPROCESSORS 1\nTOTAL_EPS 1\nENTRY CHARE 0 \"run()\" 0 0\nEND\n";
+pub const LOG: &str = "PROJECTIONS-RECORD\n6 10\n2 4 0 20 5 0 64\n3 0 0 25 5 0 0\n7 30\n";
+
 #[test]
 fn entries_pair_up_and_messages_find_their_receiver() {
     let folder = tempfile::tempdir().unwrap();
@@ -24,4 +27,23 @@ fn entries_pair_up_and_messages_find_their_receiver() {
     let messages: Vec<_> = recording.messages.iter().map(|m| (m.receiver, m.bytes, m.recv_ns)).collect();
     assert_eq!(messages, [(Some(1), 64, Some(20_000)), (None, 8, None)]);
     assert_eq!(problems(&recording), [("truncated", 1), ("logs_missing", 1)]);
+}
+
+#[test]
+fn a_run_reads_the_same_however_it_is_saved() {
+    let saved: [fn(&str) -> Vec<u8>; 4] = [
+        |text| text.into(),
+        |text| format!("\u{feff}{}\r\n\x1a", text.replace('\n', " \r\n")).into(),
+        |text| text.replace("PROJECTIONS-RECORD\n", "").trim_end().into(),
+        |text| gzip(text.as_bytes()),
+    ];
+    for (save, suffix) in saved.into_iter().zip(["", "", "", ".gz"]) {
+        let folder = tempfile::tempdir().unwrap();
+        let [sts, log] = ["a.sts", "a.0.log"].map(|name| folder.path().join(format!("{name}{suffix}")));
+        std::fs::write(&sts, save(STS)).unwrap();
+        std::fs::write(log, save(LOG)).unwrap();
+        let recording = read(&Projections, &[sts]).unwrap();
+        assert_eq!(events(&recording, 0), ["0 Computation 10000+20000", "0 run() 20000+5000"]);
+        assert_eq!(problems(&recording), []);
+    }
 }
