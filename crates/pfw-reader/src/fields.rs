@@ -42,6 +42,8 @@ pub(crate) enum Role {
     Source,
     /// The record's own name, in a shape that takes any.
     Region,
+    /// The text from one of them to the other, in a shape where they are close. Equal text means equal values.
+    PidAndTid,
     Name,
     Value,
 }
@@ -112,6 +114,10 @@ pub(crate) trait Fields {
     /// A string's content, or a number's spelling.
     fn text(&self, role: Role) -> Option<&[u8]>;
 
+    fn has(&self, role: Role) -> bool {
+        self.text(role).is_some()
+    }
+
     /// A whole number, quoted or not.
     fn int(&self, role: Role) -> Option<i64> {
         whole_number(self.text(role)?)
@@ -166,7 +172,8 @@ impl Key {
             masks
         };
         let (words, masks) = (window.as_chunks().0, MASKS[Self::BYTES - len..][..Self::BYTES].as_chunks().0);
-        Self(std::array::from_fn(|at| u64::from_le_bytes(words[at]) & u64::from_le_bytes(masks[at])))
+        let word = |at: usize| u64::from_le_bytes(words[at]) & u64::from_le_bytes(masks[at]);
+        Self([word(0), word(1), word(2), word(3)])
     }
 
     /// As `==`, but in registers: comparing a key that was just built in memory stalls the processor.

@@ -264,7 +264,7 @@ fn awkward_lines_take_the_fast_path() {
         let mut decoder = Decoder { path: "".as_ref(), shapes: Some(&mut shapes), builder: &mut builder };
         decoder.decode(Padded { bytes: &padded(&lesson), len: lesson.len() }).unwrap();
         for line in (300..600).map(case) {
-            let found = shapes.find(&padded(&line), &mut [0; _]).map(|(.., len)| len);
+            let found = shapes.find(&padded(&line), &mut [0; _]).map(|found| found.len);
             assert_eq!(found, Some(line.len()), "{line}");
         }
     }

@@ -15,15 +15,6 @@ struct ThreadKey {
     host: Key,
 }
 
-const RECENT_THREADS: usize = 128;
-
-/// Consecutive tids of one host never share a slot.
-#[inline(always)]
-fn recent_slot(tid: i64, host: Key) -> usize {
-    (tid as u64).wrapping_add((host.0[0] ^ host.0[1]).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 57) as usize
-        % RECENT_THREADS
-}
-
 #[derive(Default)]
 pub(crate) struct Builder {
     pub columns: Columns,
@@ -35,8 +26,8 @@ pub(crate) struct Builder {
     region_kinds: Map<Box<[u8]>, u32>,
     threads: Map<ThreadKey, u32>,
     threads_of_pid: Map<i64, Vec<ThreadKey>>,
-    /// In front of `threads`, for those whose first time is known. Threads alternate in a time-ordered trace.
-    recent_threads: Vec<Option<(ThreadKey, u32)>>,
+    /// The previous record's pid and tid as spelled, its host, and its thread, if that has a first time.
+    last_thread: Option<(Key, Key, u32)>,
     names: TextColumn,
     /// The latest local name of each hash.
     by_hash: Map<Key, u32>,
@@ -208,15 +199,16 @@ impl Builder {
     /// The local thread of a record, whose time is `ts` if it has one.
     #[inline(always)]
     pub(super) fn thread(&mut self, fields: &impl Fields, ts: Option<i64>) -> u32 {
-        let (pid, tid) = (fields.int(Role::Pid), fields.int(Role::Tid));
-        let host = fields.key(Role::HostHash).or_else(|| fields.key(Role::HostName)).unwrap_or_default();
-        let (pid, tid) = (pid.unwrap_or(NULL), tid.unwrap_or(NULL));
-        let slot = recent_slot(tid, host);
-        if let Some(Some((last, thread))) = self.recent_threads.get(slot)
-            && (last.pid == pid) & (last.tid == tid) & last.host.same(host)
+        let host = fields.key(if fields.has(Role::HostHash) { Role::HostHash } else { Role::HostName });
+        let host = host.unwrap_or_default();
+        let spelled = fields.key(Role::PidAndTid);
+        if let Some(spelled) = spelled
+            && let Some((last_spelled, last_host, thread)) = self.last_thread
+            && last_spelled.same(spelled) & last_host.same(host)
         {
-            return *thread;
+            return thread;
         }
+        let (pid, tid) = (fields.int(Role::Pid).unwrap_or(NULL), fields.int(Role::Tid).unwrap_or(NULL));
         let key = ThreadKey { pid, tid, host };
         let thread = match self.threads.get(&key) {
             Some(&thread) => thread,
@@ -224,8 +216,7 @@ impl Builder {
         };
         let first_ts = &mut self.notes.threads[thread as usize].first_ts;
         *first_ts = first_ts.or(ts);
-        self.recent_threads.resize(RECENT_THREADS, None);
-        self.recent_threads[slot] = first_ts.map(|_| (key, thread));
+        self.last_thread = first_ts.and(spelled).map(|spelled| (spelled, host, thread));
         thread
     }
 
@@ -248,15 +239,15 @@ impl Builder {
     pub(super) fn renew_threads(&mut self, pid: Option<i64>) {
         for key in self.threads_of_pid.remove(&pid.unwrap_or(NULL)).unwrap_or_default() {
             self.threads.remove(&key);
-            self.recent_threads[recent_slot(key.tid, key.host)] = None;
         }
+        self.last_thread = None;
     }
 
     pub(super) fn declare(&mut self, declared: Declared) {
         if let Declared::Host { pid, .. } = declared {
             self.renew_threads(pid);
         } else {
-            (self.threads, self.threads_of_pid, self.recent_threads) = Default::default();
+            (self.threads, self.threads_of_pid, self.last_thread) = Default::default();
         }
         self.notes.declarations.push((self.notes.threads.len(), declared));
     }

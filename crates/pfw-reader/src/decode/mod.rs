@@ -17,7 +17,7 @@ pub(crate) use regions::{MpiNote, Part};
 
 use crate::calls::{Returns, classify, layer_of};
 use crate::json::{Phase, Record, nests_too_deep, repair};
-use crate::shape::{Matched, Shapes};
+use crate::shape::{Found, Shapes};
 use crate::text::{CUT_MARK, GZIP_MAGIC, Padded, first_boundary, line_too_long};
 use crate::{MAX_DEPTH, MAX_LINE_BYTES};
 
@@ -89,17 +89,32 @@ pub(crate) struct Decoder<'a> {
 
 impl Decoder<'_> {
     pub fn decode(&mut self, text: Padded) -> Result<()> {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi1") && is_x86_feature_detected!("bmi2") {
+            // SAFETY: the processor has just been found to have the features that this is compiled for.
+            return unsafe { self.decode_with_avx2(text) };
+        }
+        self.decode_lines(text)
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2,bmi1,bmi2")]
+    fn decode_with_avx2(&mut self, text: Padded) -> Result<()> {
+        self.decode_lines(text)
+    }
+
+    #[inline(always)]
+    fn decode_lines(&mut self, text: Padded) -> Result<()> {
         let mut starts = [0; _];
         let (mut at, mut entry_end) = (0, 0);
         while at < text.len {
             let rest = &text.bytes[at..];
             if let Some(shapes) = &mut self.shapes
                 && rest[0] == b'{'
-                && let Some((index, shape, len)) = shapes.find(rest, &mut starts)
+                && let Some(Found { shape, meaning, fields, len }) = shapes.find(rest, &mut starts)
                 && at + len <= text.len
             {
-                let fields = Matched { template: &shape.template, text: rest, starts: &starts };
-                self.builder.common_record(&shape.meaning, Some(index), &fields);
+                self.builder.common_record(meaning, Some(shape), &fields);
                 let newline = rest[len] == b'\n' && at + len < text.len;
                 self.builder.notes.lines += u64::from(newline);
                 at += len + usize::from(newline);

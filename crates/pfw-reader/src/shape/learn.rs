@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
-use crate::fields::{Fields, Role};
+use crate::fields::{Fields, Key, Role};
 use crate::json::{Phase, Record, quoted};
 
 /// Templates keep their positions in a fixed array.
 pub(super) const MAX_HOLES: usize = 127;
 pub(super) const MAX_SKELETON_BYTES: usize = 8000;
+pub(super) const MAX_FIXED_WIDTH: usize = 64;
 /// The bytes that a fixed-width string may hold, the backslash aside.
 pub(super) const FIXED_TEXT: std::ops::RangeInclusive<u8> = b'#'..=b'~';
 
@@ -77,7 +78,7 @@ impl Outline {
         });
         let is_used = |role: &Role| record.phase == Phase::Metadata || !matches!(role, Role::Name | Role::Value);
         let args = record.args.0.iter().map(|(key, value)| (Role::of_argument(key).filter(is_used), *value));
-        let (mut holes, mut roles) = (Vec::new(), Vec::new());
+        let (mut holes, mut roles) = (Vec::new(), Vec::<(Role, Range<usize>)>::new());
         for (role, value) in top.chain(args) {
             let has_escapes = value.starts_with('"') && value.contains('\\');
             let hole = match role {
@@ -86,9 +87,13 @@ impl Outline {
                 _ => tight_hole(value, role.is_some_and(Role::is_integer)),
             };
             holes.extend(hole.map(|(part, class)| (span(part), class)));
-            let role = role.filter(|&role| role == Role::Region || record.text(role).is_some());
+            let role = role.filter(|&role| role == Role::Region || record.has(role));
             roles.extend(role.map(|role| (role, span(unquoted(value)))));
         }
+        let range_of = |wanted| roles.iter().find(|(role, _)| *role == wanted).map(|(_, range)| range.clone());
+        let both = range_of(Role::Pid).zip(range_of(Role::Tid));
+        let both = both.map(|(pid, tid)| pid.start.min(tid.start)..pid.end.max(tid.end));
+        roles.extend(both.filter(|both| both.len() <= Key::BYTES).map(|both| (Role::PidAndTid, both)));
         // The repair that a stray comma calls for has its own idea of where an escaped string ends.
         if holes.len() > MAX_HOLES || (line != json && holes.iter().any(|(_, class)| class.is_open())) {
             return None;
@@ -117,7 +122,7 @@ impl Outline {
         for &(ref range, class) in holes {
             let value = &line[range.clone()];
             let fixed = matches!(class, Class::Integer | Class::Text)
-                && value.len() <= 64
+                && value.len() <= MAX_FIXED_WIDTH
                 && value.iter().all(|byte| FIXED_TEXT.contains(byte));
             outline.skeleton.extend(&line[copied..range.start]);
             outline.holes.push(Hole { at: outline.skeleton.len(), class, width: fixed.then_some(value.len()) });

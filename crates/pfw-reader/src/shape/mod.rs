@@ -11,7 +11,7 @@ use std::hash::BuildHasher;
 
 use dft_model::Map;
 use learn::{Looseness, Outline};
-pub(crate) use template::{Matched, Starts, Template};
+use template::{Matched, Starts, Template};
 use values::text_len;
 
 use crate::decode::Meaning;
@@ -31,14 +31,41 @@ const UNLABELLED: u64 = 0;
 const NAME: &[u8; 6] = b"\"name\"";
 const CAT: &[u8; 5] = b"\"cat\"";
 
-pub(crate) struct Shape {
-    pub template: Template,
-    pub meaning: Meaning,
+/// A record of a known shape.
+pub(crate) struct Found<'a> {
+    /// The shape's number.
+    pub shape: usize,
+    pub meaning: &'a Meaning,
+    pub fields: Matched<'a>,
+    pub len: usize,
+}
+
+struct Shape {
+    template: Template,
+    meaning: Meaning,
     outline: Outline,
     /// The shapes that came next most recently, which are tried first.
     followers: [u32; 2],
     /// How often those were wrong of late. In a time-ordered trace they mostly are, and only cost time.
     surprises: u8,
+    second_came_last: bool,
+}
+
+impl Shape {
+    #[inline(always)]
+    fn was_followed_by(&mut self, index: u32) {
+        let [first, second] = self.followers;
+        // One exception, such as the close after many reads, does not change what is expected.
+        if index != first && (index != second || self.second_came_last) {
+            self.followers = if index == second { [second, first] } else { [first, index] };
+        }
+        self.second_came_last = index == self.followers[1];
+        self.surprises = if index == first || index == second {
+            self.surprises.saturating_sub(1)
+        } else {
+            (self.surprises + 4).min(4 * ERRATIC)
+        };
+    }
 }
 
 #[derive(Default)]
@@ -60,35 +87,38 @@ impl Shapes {
         }
     }
 
-    /// The number and shape of the record that starts `text`, and its length.
+    /// The record that starts `text`.
     #[inline(always)]
-    pub fn find(&mut self, text: &[u8], starts: &mut Starts) -> Option<(usize, &Shape, usize)> {
+    pub fn find<'a>(&'a mut self, text: &'a [u8], starts: &'a mut Starts) -> Option<Found<'a>> {
         let last = self.shapes.get(self.last)?;
-        let expected = last.followers[0] as usize;
-        let as_expected = (last.surprises < ERRATIC).then(|| self.shapes[expected].template.matches(text, starts));
-        let (index, len) = match as_expected.flatten() {
-            Some(len) => (expected, len),
-            None => self.search(text, starts)?,
+        let (mut candidates, mut round): (&[u32], _) =
+            (if last.surprises < ERRATIC { &last.followers } else { &[] }, 0);
+        let (index, len) = 'found: loop {
+            for &index in candidates {
+                if let Some(len) = self.shapes[index as usize].template.matches(text, starts) {
+                    break 'found (index, len);
+                }
+            }
+            (candidates, round) = (self.labelled_like(text, round)?, round + 1);
         };
-        self.last = index;
-        Some((index, &self.shapes[index], len))
+        self.shapes[self.last].was_followed_by(index);
+        self.last = index as usize;
+        let Shape { template, meaning, .. } = &self.shapes[self.last];
+        // SAFETY: this is the template that was tried last, and it matched.
+        let fields = unsafe { Matched::new(template, text, starts) };
+        Some(Found { shape: self.last, meaning, fields, len })
     }
 
+    /// The shapes to try in each round of a search.
     #[inline(never)]
-    fn search(&mut self, text: &[u8], starts: &mut Starts) -> Option<(usize, usize)> {
-        let Shape { followers, surprises, .. } = self.shapes[self.last];
-        let mut attempt = |index: u32| Some((index, self.shapes[index as usize].template.matches(text, starts)?));
-        let second = if surprises < ERRATIC { attempt(followers[1]) } else { None };
-        let mut among = |label| self.by_label.get(&label)?.iter().find_map(|&index| attempt(index));
-        let (index, len) = second
-            .or_else(|| among(digest(member(text, NAME)?)))
-            .or_else(|| among(digest(member(text, CAT)?)))
-            .or_else(|| among(UNLABELLED))?;
-        let last = &mut self.shapes[self.last];
-        last.surprises =
-            if followers.contains(&index) { surprises.saturating_sub(1) } else { (surprises + 4).min(4 * ERRATIC) };
-        last.followers = [index, followers[usize::from(index == followers[0])]];
-        Some((index as usize, len))
+    fn labelled_like(&self, text: &[u8], round: u8) -> Option<&[u32]> {
+        let label = match round {
+            0 => member(text, NAME).map(digest),
+            1 => member(text, CAT).map(digest),
+            2 => Some(UNLABELLED),
+            _ => return None,
+        };
+        Some(label.and_then(|label| self.by_label.get(&label)).map_or(&[], Vec::as_slice))
     }
 
     /// Remembers the shape of `line`. Its record was parsed from `json`: the same text, or a repaired copy.
@@ -131,7 +161,8 @@ impl Shapes {
         self.by_label.entry(label).or_default().push(index);
         self.by_skeleton.insert(outline.skeleton.clone(), index);
         let template = Template::compile(&outline);
-        self.shapes.push(Shape { template, meaning, outline, followers: [index; 2], surprises: 0 });
+        let (followers, surprises, second_came_last) = ([index; 2], 0, false);
+        self.shapes.push(Shape { template, meaning, outline, followers, surprises, second_came_last });
         true
     }
 }

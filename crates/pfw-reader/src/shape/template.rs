@@ -1,42 +1,42 @@
 //! Checks a line against a shape, and reads its values.
 //!
-//! A template is a list of runs. Within a run every byte has a fixed place and a range of allowed values, so it is
-//! checked a block at a time. Only the holes whose width varies need a search, and each of them ends a run.
+//! A template is a list of steps. Within a step every byte has a fixed place and a range of allowed values, so it is
+//! checked all at once. Only the holes whose width varies need a search, and each of them ends a step.
+
+use std::ops::{Range, RangeInclusive};
 
 use dft_model::escape_invalid_utf8;
 
-use super::learn::{Class, FIXED_TEXT, MAX_HOLES, MAX_SKELETON_BYTES, Outline};
+use super::learn::{Class, FIXED_TEXT, MAX_FIXED_WIDTH, MAX_HOLES, MAX_SKELETON_BYTES, Outline};
 use super::values::{MAX_VALUE_BYTES, digits_value, value_len};
 use crate::fields::{Fields, Key, Role, split_time, whole_number};
 use crate::json::{MAX_REPAIRED_BYTES, nests_too_deep, write_value};
 
-const BLOCK: usize = 16;
+const STEP_BYTES: usize = crate::text::PADDING;
+const MAX_STEPS: usize = 512;
 /// UTF-8 never has this byte.
 const NO_BYTE: u8 = 0xff;
 const _: () = assert!(MAX_SKELETON_BYTES + MAX_HOLES * MAX_VALUE_BYTES <= MAX_REPAIRED_BYTES);
 
-/// Where each run starts in the line.
-pub(crate) type Starts = [u32; MAX_HOLES + 1];
+const _: () = assert!(MAX_HOLES + (MAX_SKELETON_BYTES + MAX_HOLES * MAX_FIXED_WIDTH) / STEP_BYTES < MAX_STEPS);
 
-/// Allows `low[i]..=low[i] + span[i]` at each place, but for `barred[i]`.
-#[derive(Clone, Copy)]
-#[repr(align(16))]
-struct Block {
-    low: [u8; BLOCK],
-    span: [u8; BLOCK],
-    barred: [u8; BLOCK],
-}
+/// Where each step starts in the line.
+pub(crate) type Starts = [u32; MAX_STEPS];
 
-struct Run {
-    blocks: Box<[Block]>,
-    len: u32,
+/// Allows `low[i]..=low[i] + span[i]` at each place, but for `barred[i]`. Places from `len` on allow anything.
+#[repr(C, align(32))]
+struct Step {
+    low: [u8; STEP_BYTES],
+    span: [u8; STEP_BYTES],
+    barred: [u8; STEP_BYTES],
+    len: usize,
     then: Option<Class>,
 }
 
-/// A position in a line, relative to the start of a run.
+/// A position in a line, relative to the start of a step.
 #[derive(Clone, Copy, Default)]
 struct Place {
-    run: u8,
+    step: u16,
     offset: u16,
 }
 
@@ -50,7 +50,7 @@ struct Slot {
 }
 
 pub(crate) struct Template {
-    runs: Vec<Run>,
+    steps: Vec<Step>,
     roles: [Slot; Role::COUNT],
     args: Vec<(String, Slot)>,
     /// Whether it lets through escapes or nested values, whose meaning depends on the line as a whole.
@@ -59,29 +59,26 @@ pub(crate) struct Template {
 
 impl Template {
     pub(super) fn compile(outline: &Outline) -> Self {
-        let mut runs = Vec::new();
-        let mut allowed: Vec<(u8, u8)> = Vec::new();
-        let mut places = Vec::new();
+        let (mut steps, mut places) = (vec![Step::EMPTY], Vec::new());
         let mut holes = outline.holes.iter().peekable();
         for (at, &byte) in outline.skeleton.iter().enumerate() {
-            places.push(Place { run: runs.len() as u8, offset: allowed.len() as u16 });
-            let Some(hole) = holes.next_if(|hole| hole.at == at) else {
-                allowed.push((byte, byte));
-                continue;
-            };
-            let Some(width) = hole.width else {
-                runs.push(Run::of(&std::mem::take(&mut allowed), Some(hole.class)));
-                continue;
-            };
-            allowed.extend((0..width).map(|index| match hole.class {
-                Class::Text => (*FIXED_TEXT.start(), *FIXED_TEXT.end()),
-                Class::Integer if index == 0 && width > 1 => (b'1', b'9'),
-                _ => (b'0', b'9'),
-            }));
+            let last = steps.len() - 1;
+            places.push(Place { step: last as u16, offset: steps[last].len as u16 });
+            match holes.next_if(|hole| hole.at == at).map(|hole| (hole.class, hole.width)) {
+                None => allow(&mut steps, byte..=byte),
+                Some((class, None)) => {
+                    steps[last].then = Some(class);
+                    steps.push(Step::EMPTY);
+                }
+                Some((Class::Text, Some(width))) => (0..width).for_each(|_| allow(&mut steps, FIXED_TEXT)),
+                Some((_, Some(width))) => {
+                    allow(&mut steps, if width > 1 { b'1'..=b'9' } else { b'0'..=b'9' });
+                    (1..width).for_each(|_| allow(&mut steps, b'0'..=b'9'));
+                }
+            }
         }
-        runs.push(Run::of(&allowed, None));
 
-        let slot = |range: &std::ops::Range<usize>| Slot {
+        let slot = |range: &Range<usize>| Slot {
             present: true,
             class: outline.holes.iter().find(|hole| *range == (hole.at..hole.at + 1)).map(|hole| hole.class),
             start: places[range.start],
@@ -91,28 +88,24 @@ impl Template {
         outline.roles.iter().for_each(|(role, range)| roles[*role as usize] = slot(range));
         let args = outline.args.iter().map(|(before, range)| (before.clone(), slot(range))).collect();
         let is_open = outline.skeleton.contains(&b'\\') || outline.holes.iter().any(|hole| hole.class.is_open());
-        Self { runs, roles, args, is_open }
+        Self { steps, roles, args, is_open }
     }
 
     /// The length of the record that starts `text`, if it has this shape.
     #[inline(always)]
     pub(super) fn matches(&self, text: &[u8], starts: &mut Starts) -> Option<usize> {
         let mut at = 0;
-        for (run, start) in self.runs.iter().zip(starts) {
-            *start = at as u32;
-            let (window, _) = text.get(at..at + run.blocks.len() * BLOCK)?.as_chunks::<BLOCK>();
-            let mut wrong = [0; BLOCK];
-            for (bytes, block) in window.iter().zip(&run.blocks) {
-                wrong = block.add_faults(bytes, wrong);
-            }
-            if u128::from_ne_bytes(wrong) != 0 {
+        for (number, step) in self.steps.iter().enumerate() {
+            starts[number % MAX_STEPS] = at as u32;
+            if !step.allows(text.get(at..at + STEP_BYTES)?.first_chunk()?) {
                 return None;
             }
-            at += run.len as usize;
-            let Some(class) = run.then else { break };
-            at += value_len(class, text, at)?;
+            at += step.len;
+            if let Some(class) = step.then {
+                at += value_len(class, text, at)?;
+            }
         }
-        (!self.is_open || needs_no_care(&text[..at])).then_some(at)
+        (at + Key::BYTES <= text.len() && (!self.is_open || needs_no_care(&text[..at]))).then_some(at)
     }
 }
 
@@ -122,108 +115,123 @@ fn needs_no_care(line: &[u8]) -> bool {
     (line.is_ascii() || str::from_utf8(line).is_ok()) && memchr::memchr(b'\n', line).is_none() && !nests_too_deep(line)
 }
 
-impl Run {
-    fn of(allowed: &[(u8, u8)], then: Option<Class>) -> Self {
-        let block = |allowed: &[(u8, u8)]| {
-            let mut block = Block { low: [0; BLOCK], span: [u8::MAX; BLOCK], barred: [NO_BYTE; BLOCK] };
-            for (place, &(low, high)) in allowed.iter().enumerate() {
-                (block.low[place], block.span[place]) = (low, high - low);
-                if low < high {
-                    block.barred[place] = b'\\';
-                }
-            }
-            block
-        };
-        Self { blocks: allowed.chunks(BLOCK).map(block).collect(), len: allowed.len() as u32, then }
+/// Adds one place.
+fn allow(steps: &mut Vec<Step>, bytes: RangeInclusive<u8>) {
+    if steps.last().is_none_or(|step| step.len == STEP_BYTES) {
+        steps.push(Step::EMPTY);
     }
+    let (step, (low, high)) = (steps.last_mut().expect("one was just made"), bytes.into_inner());
+    (step.low[step.len], step.span[step.len]) = (low, high - low);
+    step.barred[step.len] = if low < high { b'\\' } else { NO_BYTE };
+    step.len += 1;
 }
 
-impl Block {
-    /// Sets the places of `wrong` where `bytes` is not allowed.
+impl Step {
+    const EMPTY: Self =
+        Self { low: [0; STEP_BYTES], span: [u8::MAX; STEP_BYTES], barred: [NO_BYTE; STEP_BYTES], len: 0, then: None };
+
+    /// Without a branch for each place, this compiles to a few vector instructions.
     #[inline(always)]
-    #[cfg(target_arch = "x86_64")]
-    fn add_faults(&self, bytes: &[u8; BLOCK], wrong: [u8; BLOCK]) -> [u8; BLOCK] {
-        use std::arch::x86_64::*;
-        use std::mem::transmute;
-        // SAFETY: SSE2 is part of every x86-64 processor, and any 16 bytes are a valid vector and the reverse.
-        unsafe {
-            let [bytes, low, span, barred, wrong] =
-                [*bytes, self.low, self.span, self.barred, wrong].map(|array| transmute::<[u8; BLOCK], __m128i>(array));
-            let excess = _mm_subs_epu8(_mm_sub_epi8(bytes, low), span);
-            transmute::<__m128i, [u8; BLOCK]>(_mm_or_si128(wrong, _mm_or_si128(excess, _mm_cmpeq_epi8(bytes, barred))))
+    fn allows(&self, bytes: &[u8; STEP_BYTES]) -> bool {
+        let mut faults = 0;
+        for (place, byte) in bytes.iter().enumerate() {
+            let excess = byte.wrapping_sub(self.low[place]).saturating_sub(self.span[place]);
+            faults |= excess | if *byte == self.barred[place] { u8::MAX } else { 0 };
         }
-    }
-
-    #[inline(always)]
-    #[cfg(not(target_arch = "x86_64"))]
-    fn add_faults(&self, bytes: &[u8; BLOCK], wrong: [u8; BLOCK]) -> [u8; BLOCK] {
-        std::array::from_fn(|place| {
-            let excess = bytes[place].wrapping_sub(self.low[place]).saturating_sub(self.span[place]);
-            wrong[place] | excess | u8::from(bytes[place] == self.barred[place])
-        })
+        faults == 0
     }
 }
 
-/// A line that matched. `text` starts at it and runs on into the padding.
+/// A line that matched.
 pub(crate) struct Matched<'a> {
-    pub template: &'a Template,
-    pub text: &'a [u8],
-    pub starts: &'a Starts,
+    template: &'a Template,
+    /// Starts at the line, and runs on for at least [`Key::BYTES`] past its end.
+    text: &'a [u8],
+    starts: &'a Starts,
 }
 
-impl Matched<'_> {
+impl<'a> Matched<'a> {
+    /// # Safety
+    ///
+    /// `template` must have matched `text`, and set `starts` in doing so.
     #[inline(always)]
-    fn range(&self, slot: Slot) -> Option<(usize, usize)> {
-        let at = |place: Place| self.starts[place.run as usize % self.starts.len()] as usize + place.offset as usize;
-        slot.present.then(|| (at(slot.start), at(slot.end)))
+    pub(super) unsafe fn new(template: &'a Template, text: &'a [u8], starts: &'a Starts) -> Self {
+        Self { template, text, starts }
     }
 
-    /// A role's value: from `of_digits` if it is plain digits, and otherwise from `of_text`.
     #[inline(always)]
-    fn number<T>(&self, role: Role, of_digits: fn(i64) -> T, of_text: fn(&[u8]) -> Option<T>) -> Option<T> {
-        let slot = self.template.roles[role as usize];
-        let (start, end) = self.range(slot)?;
-        if slot.class == Some(Class::Integer)
-            && let Some(value) = digits_value(self.text, start, end)
-        {
-            return Some(of_digits(value));
+    fn range(&self, slot: &Slot) -> Option<Range<usize>> {
+        let at = |place: &Place| self.starts[usize::from(place.step) % MAX_STEPS] as usize + usize::from(place.offset);
+        if slot.present { Some(at(&slot.start)..at(&slot.end)) } else { None }
+    }
+
+    /// The bytes from a position within the line.
+    #[inline(always)]
+    fn window(&self, at: usize) -> &[u8; Key::BYTES] {
+        debug_assert!(at + Key::BYTES <= self.text.len());
+        // SAFETY: positions come from the template's slots, which lie within the line that it matched, and it matches
+        // only where this many bytes follow the line.
+        unsafe { &*self.text.as_ptr().add(at).cast() }
+    }
+
+    #[inline(always)]
+    fn digits(&self, role: Role) -> Option<i64> {
+        let slot = &self.template.roles[role as usize];
+        if slot.class != Some(Class::Integer) {
+            return None;
         }
-        of_text(&self.text[start..end])
+        let range = self.range(slot)?;
+        digits_value(self.window(range.start), range.end - range.start)
     }
 
     #[inline(always)]
-    fn content(&self, slot: Slot) -> Option<&[u8]> {
-        self.range(slot).map(|(start, end)| &self.text[start..end])
+    fn content(&self, slot: &Slot) -> Option<&[u8]> {
+        Some(&self.text[self.range(slot)?])
     }
 }
 
 impl Fields for Matched<'_> {
     #[inline(always)]
+    fn has(&self, role: Role) -> bool {
+        self.template.roles[role as usize].present
+    }
+
+    #[inline(always)]
     fn int(&self, role: Role) -> Option<i64> {
-        self.number(role, |value| value, whole_number)
+        if !self.has(role) {
+            return None;
+        }
+        match self.digits(role) {
+            Some(value) => Some(value),
+            None => whole_number(self.text(role)?),
+        }
     }
 
     #[inline(always)]
     fn time(&self, role: Role) -> Option<(i64, i64)> {
-        self.number(role, |whole| (whole, 0), split_time)
+        if let Some(whole) = self.digits(role) {
+            return Some((whole, 0));
+        }
+        let (whole, fraction) = split_time(self.text(role)?)?;
+        Some((whole, fraction))
     }
 
     #[inline(always)]
     fn text(&self, role: Role) -> Option<&[u8]> {
-        self.content(self.template.roles[role as usize])
+        self.content(&self.template.roles[role as usize])
     }
 
     #[inline(always)]
     fn key(&self, role: Role) -> Option<Key> {
-        let (start, end) = self.range(self.template.roles[role as usize])?;
-        Some(match self.text[start..].first_chunk() {
-            Some(window) if end - start <= Key::BYTES => Key::of_prefix(window, end - start),
-            _ => Key::of(&self.text[start..end]),
+        let range = self.range(&self.template.roles[role as usize])?;
+        Some(match range.end - range.start {
+            len @ ..=Key::BYTES => Key::of_prefix(self.window(range.start), len),
+            _ => Key::of(&self.text[range]),
         })
     }
 
     fn arguments(&self) -> impl Iterator<Item = &[u8]> {
-        self.template.args.iter().filter_map(|(_, slot)| self.content(*slot))
+        self.template.args.iter().filter_map(|(_, slot)| self.content(slot))
     }
 
     fn write_args(&self, out: &mut String) {

@@ -47,9 +47,13 @@ fn number_len(text: &[u8], start: usize) -> Option<usize> {
 
 #[inline(always)]
 fn integer_len(text: &[u8], at: usize) -> Option<usize> {
-    let len = digits_len(text, at)?;
-    let leading_zero = (text[at] == b'0') & (len > 1);
-    if (len == 0) | leading_zero { None } else { Some(len) }
+    let first = word(text, at)?;
+    let len = match not_digits(first) & (ONES * 0x80) {
+        0 => digits_len(text, at)?,
+        found => found.trailing_zeros() as usize / 8,
+    };
+    let is_valid = (len == 1) | (len > 1) & (first as u8 != b'0');
+    is_valid.then_some(len)
 }
 
 #[inline(always)]
@@ -73,10 +77,13 @@ fn len_until(text: &[u8], at: usize, stops: impl Fn(u64) -> u64) -> Option<usize
 
 #[inline(always)]
 fn digits_len(text: &[u8], at: usize) -> Option<usize> {
-    len_until(text, at, |word| {
-        let values = word ^ (ONES * u64::from(b'0'));
-        values.wrapping_add(ONES * (0x80 - 10)) | values
-    })
+    len_until(text, at, not_digits)
+}
+
+#[inline(always)]
+fn not_digits(word: u64) -> u64 {
+    let values = word ^ (ONES * u64::from(b'0'));
+    values.wrapping_add(ONES * (0x80 - 10)) | values
 }
 
 /// Stops at a quote, a backslash or a control character; only a quote will match what follows the hole.
@@ -87,22 +94,24 @@ pub(super) fn text_len(text: &[u8], at: usize) -> Option<usize> {
     len_until(text, at, |word| equal(word, b'"') | equal(word, b'\\') | below(word, b' '))
 }
 
-/// The value of the digits in `text[start..end]`, if they are at most 19. It wraps past `i64::MAX`.
+/// The value of the first `len` bytes, which are digits, if they are at most 19. It wraps past `i64::MAX`.
 #[inline(always)]
-pub(super) fn digits_value(text: &[u8], start: usize, end: usize) -> Option<i64> {
-    let up_to_eight = |at, len: usize| {
-        let digits = (word(text, at)? << (64 - 8 * len)) & (ONES * 0x0f);
-        let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
-        let quads = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
-        Some((quads.wrapping_mul(10_000 << 32 | 1) >> 32) as i64)
-    };
-    match end - start {
-        len @ ..=8 => up_to_eight(start, len),
-        len @ ..=16 => Some(up_to_eight(start, len - 8)? * 100_000_000 + up_to_eight(end - 8, 8)?),
-        len @ ..=19 => {
-            let low = up_to_eight(end - 16, 8)? * 100_000_000 + up_to_eight(end - 8, 8)?;
-            Some(up_to_eight(start, len - 16)?.wrapping_mul(10_i64.pow(16)).wrapping_add(low))
+pub(super) fn digits_value(window: &[u8; 32], len: usize) -> Option<i64> {
+    match len {
+        ..=8 => Some(up_to_eight(window, 0, len)),
+        9..=16 => Some(up_to_eight(window, 0, len - 8) * 100_000_000 + up_to_eight(window, len - 8, 8)),
+        17..=19 => {
+            let low = up_to_eight(window, len - 16, 8) * 100_000_000 + up_to_eight(window, len - 8, 8);
+            Some(up_to_eight(window, 0, len - 16).wrapping_mul(10_i64.pow(16)).wrapping_add(low))
         }
         _ => None,
     }
+}
+
+#[inline(always)]
+fn up_to_eight(window: &[u8; 32], at: usize, len: usize) -> i64 {
+    let digits = (word(window, at).unwrap_or(0) << (64 - 8 * len)) & (ONES * 0x0f);
+    let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+    let quads = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+    (quads.wrapping_mul(10_000 << 32 | 1) >> 32) as i64
 }
