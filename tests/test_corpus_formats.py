@@ -51,6 +51,31 @@ def test_messages_and_locations(corpus):
             assert rows("summary", case)["processes"] == expected["locations"], case
 
 
+def test_counts_of_calls(corpus):
+    for case, expected in cases(corpus, "hpctoolkit", "projections", "nsight"):
+        [(calls, names, last)] = sql(
+            "select count(*), count(distinct name), max(start_ns + dur_ns) - min(start_ns) from events", case
+        )
+        left_out = dict(sql("select kind, sum(count) from problems group by 1", case))
+        kinds = expected.get("events_by_kind", {})
+        if "rows_by_event_type" in expected:
+            assert (calls, last) == (
+                expected["rows_by_event_type"]["Enter"],
+                expected["last_ns"] - expected["first_ns"],
+            )
+        elif "calls" in expected:
+            assert (calls, names) == (expected["calls"], expected["regions"])
+        elif "events" in expected:
+            begun, ended = (sum(kinds[str(kind + side)] for kind in (2, 6, 14, 16, 18)) for side in (0, 1))
+            assert (begun - calls, ended - calls) == tuple(
+                left_out.get(f"unmatched_{side}", 0) for side in ("enter", "leave")
+            )
+        else:
+            assert calls == expected["memcpy"]["count"] + sum(
+                expected[group]["calls"] for group in ("cuda_api", "kernels", "nvtx")
+            )
+
+
 def test_projections_entries(corpus):
     for case, expected in cases(corpus, "projections"):
         query = (

@@ -3,10 +3,16 @@
 import gzip
 import json
 import os
+import resource
 import shutil
+import subprocess
+import sys
 
 import pytest
-from support import START_US, Log, rows, run, sql
+from support import BINARY, ROOT, START_US, Log, rows, run, sql
+
+sys.path.insert(0, str(ROOT / "benches"))
+import format_inputs
 
 EVENTS = "select * from events order by host, pid, start_ns, id"
 
@@ -47,7 +53,15 @@ def reversed_keys(value):
     return {key: reversed_keys(value[key]) for key in reversed(value)} if isinstance(value, dict) else value
 
 
+def as_floats(line):
+    """As a data frame with gaps in its columns writes them."""
+    record = json.loads(line)
+    return json.dumps({key: float(value) if isinstance(value, int) else value for key, value in record.items()})
+
+
 REFORMATS = {
+    "whole numbers as floats": each_line(as_floats),
+    "escaped slashes": lambda text: text.replace("/", "\\/"),
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "cr": lambda text: text.replace("\n", "\r"),
     "byte-order mark": lambda text: "\ufeff" + text,
@@ -128,6 +142,14 @@ def test_file_names_that_the_tracer_did_not_escape(tmp_path, written, shown):
     write(tmp_path, {"t.pfw": line % (1, b"plain") + line % (2, written) + line % (3, written)})
     found = sql("select file, bytes from events order by id", tmp_path, "--strict")
     assert found == [("plain", 4096), (shown, 4096), (shown, 4096)]
+
+
+def test_numbers_that_json_lacks_cost_no_event(tmp_path):
+    line = '{"name":"step","cat":"app","pid":7,"tid":7,"ts":%d,"dur":9,"ph":"X","args":{"loss":%s,"note":"nan"}}\n'
+    words = ["NaN", "-nan", "inf", "-Infinity"]
+    write(tmp_path, {"t.pfw": "".join(line % pair for pair in enumerate(words))})
+    found = sql("select args from events order by start_ns", tmp_path, "--strict")
+    assert found == [(f'{{"loss":"{word}","note":"nan"}}',) for word in words]
 
 
 COPIES = {
@@ -244,3 +266,61 @@ def test_limits_are_refused_by_name(tmp_path):
         "t.pfw: a line is longer than the limit of 64 MiB"
         in run("summary", trace(f'"{"x" * (64 << 20)}"'), status=1).stderr
     )
+
+
+def test_an_nsight_export_keeps_its_environment_to_itself(tmp_path):
+    trace = write(tmp_path / "trace", {})
+    format_inputs.nsight_export(trace, launches=20, environment="TOKEN=hunter2")
+    assert b"hunter2" in (trace / "report.sqlite").read_bytes()
+    tables = [line[3:] for line in run("tables").stdout.splitlines() if line.startswith("## ")]
+    # A table that needs arguments, or other data, fails; its message must not tell either.
+    command = [BINARY, "sql", "--format", "json"]
+    answers = [subprocess.run([*command, f"select * from {table}", trace], capture_output=True) for table in tables]
+    outputs = [answer.stdout + answer.stderr for answer in answers]
+    assert sum(b"layer_" in output for output in outputs) >= 3
+    for command in [["report"], ["merge"], ["export", "--to", "perfetto"], ["export", "--to", "flamegraph"]]:
+        run(*command, trace, "-o", tmp_path / command[-1])
+        outputs.append((tmp_path / command[-1]).read_bytes())
+        assert b"layer_" in outputs[-1], command
+    assert not any(b"hunter2" in output for output in outputs)
+
+
+def test_an_nvtx_report_beside_its_export_counts_once(tmp_path):
+    format_inputs.nsight_export(tmp_path, launches=20)
+    format_inputs.nvtx_csv(tmp_path, ranges=20)
+    report = (tmp_path / "trace.csv").rename(tmp_path / "report_nvtx_pushpop_trace.csv")
+    for path in [tmp_path, report]:
+        assert sql("select count(*) from events where cat = 'nvtx'", path) == [(20,)]
+
+
+def each_file(name, content):
+    return lambda folder, count: write(folder, {name % nth: content(nth) for nth in range(count)})
+
+
+def nsight_exports(folder, count):
+    format_inputs.nsight_export(folder, launches=5)
+    content = (folder / "report.sqlite").read_bytes()
+    for nth in range(1, count):
+        start = (format_inputs.START * 10**9 + nth).to_bytes(8, "big")
+        write(folder, {f"{nth}.sqlite": content.replace((format_inputs.START * 10**9).to_bytes(8, "big"), start)})
+
+
+MANY = {
+    "pfw": each_file("%d.pfw.gz", lambda pid: gzip.compress(Log(pid + 1).text().encode())),
+    "chrome": each_file("%d.json", lambda pid: json.dumps([{"ph": "X", "name": "a", "pid": pid, "ts": 1, "dur": 1}])),
+    "csv": each_file("%d.csv", lambda pid: f"Start (ns),End (ns),Name,PID,TID\n1,2,a,{pid},1\n"),
+    "nsight": nsight_exports,
+    "darshan": format_inputs.many_logs,
+    "otf2": lambda folder, count: format_inputs.otf2_archive(folder, count, iterations=1),
+    "projections": lambda folder, count: format_inputs.projections_run(folder, count, messages=1),
+    "hpctoolkit": lambda folder, count: format_inputs.hpctoolkit_database(folder, count, samples=2, depth=1),
+}
+
+
+@pytest.mark.parametrize("format", MANY)
+def test_more_inputs_than_may_be_open(tmp_path, format):
+    MANY[format](tmp_path, 150)
+    summary = rows(
+        "summary", tmp_path, "--strict", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+    )
+    assert summary["processes"] == 150
