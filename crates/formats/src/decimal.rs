@@ -1,21 +1,34 @@
 //! Numbers that are written as text.
 
+/// As many as a `u128` holds. Further decimals are passed over.
+const MAX_DIGITS: usize = 38;
+
 /// A decimal number of units of 10^`unit` nanoseconds, rounded without a detour through floating point.
 pub fn nanoseconds(text: &[u8], unit: i32) -> Option<i64> {
-    let text = str::from_utf8(text).ok()?;
-    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-    let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
-    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    let fraction = fraction.get(..fraction.len().min(20)).filter(|fraction| whole.len() + fraction.len() > 0)?;
-    let append = |sum: u128, digit: char| sum.checked_mul(10)?.checked_add(digit.to_digit(10)?.into());
-    let digits = whole.chars().chain(fraction.chars()).try_fold(0, append)?;
-    let shift = i32::from(exponent.parse::<i16>().ok()?) + unit - fraction.len() as i32;
+    let (is_negative, mut rest) = match text {
+        [b'-', rest @ ..] => (true, rest),
+        [b'+', rest @ ..] | rest => (false, rest),
+    };
+    let (mut digits, mut count, mut shift, mut is_fraction) = (0_u128, 0, unit, false);
+    while let Some((&byte, after)) = rest.split_first() {
+        rest = after;
+        match byte {
+            b'0'..=b'9' if count < MAX_DIGITS => {
+                (digits, count) = (digits * 10 + u128::from(byte - b'0'), count + 1);
+                shift -= i32::from(is_fraction);
+            }
+            b'0'..=b'9' if is_fraction => {}
+            b'.' if !is_fraction => is_fraction = true,
+            b'e' | b'E' => shift += i32::from(str::from_utf8(std::mem::take(&mut rest)).ok()?.parse::<i16>().ok()?),
+            _ => return None,
+        }
+    }
     let magnitude = match 10u128.checked_pow(shift.unsigned_abs()) {
         scale if shift >= 0 => digits.checked_mul(scale?)?,
         Some(scale) => digits.checked_add(scale / 2)? / scale,
         None => 0,
     };
-    (magnitude < 1 << 62).then(|| magnitude as i64 * if mantissa.starts_with('-') { -1 } else { 1 })
+    (count > 0 && magnitude < 1 << 62).then(|| magnitude as i64 * if is_negative { -1 } else { 1 })
 }
 
 /// A whole number, also where a program that knows only floats has written it as `5.0` or `1.7e18`.

@@ -162,13 +162,16 @@ impl Edge {
 }
 
 /// Makes events of the edges of any threads, in any order. Those of one moment keep their order.
-pub fn pair_edges(mut edges: Vec<Edge>, columns: Columns, out: &mut Recording, tally: &mut Tally) {
-    edges.par_sort_by_key(|edge| (edge.thread, edge.time_ns));
+pub fn pair_edges(edges: Vec<Edge>, columns: Columns, out: &mut Recording, tally: &mut Tally) {
+    let mut nesting = Nesting::new(columns, edges.len() / 2);
+    // Each thread's own edges are mostly in order already, which makes sorting them cheap.
+    let mut by_thread: Vec<Vec<Edge>> = out.threads.iter().map(|_| Vec::new()).collect();
+    edges.into_iter().for_each(|edge| by_thread[edge.thread as usize].push(edge));
+    by_thread.par_iter_mut().for_each(|edges| edges.sort_by_key(|edge| edge.time_ns));
     let mut names = Strings::default();
     let name_ids: Vec<u32> = out.kinds.iter().map(|kind| names.intern(&kind.name)).collect();
-    let mut nesting = Nesting::new(columns, edges.len() / 2);
-    for edges in edges.chunk_by(|a, b| a.thread == b.thread) {
-        for &Edge { is_entry, thread, kind, time_ns, ref more } in edges {
+    for edges in by_thread {
+        for Edge { is_entry, thread, kind, time_ns, more } in edges {
             let (name, id) = (&out.kinds[kind as usize].name, name_ids[kind as usize]);
             if is_entry {
                 let (tags, args) = more.as_deref().map_or((Event::default(), "{}"), |(tags, args)| (*tags, args));

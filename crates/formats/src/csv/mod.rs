@@ -4,7 +4,6 @@ mod attributes;
 mod header;
 mod numbers;
 
-use std::borrow::Cow;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -99,7 +98,7 @@ fn decimal_mark(head: &[u8], header: &Header, layout: &Layout) -> Option<char> {
     let (rows, columns) = (dialect(header.delimiter).from_reader(whole_lines).into_byte_records(), layout.numeric());
     let shown = rows.flatten().find_map(|row| {
         let cells = columns.iter().filter_map(|column| str::from_utf8(row.get(column.index)?.trim_ascii()).ok());
-        cells.filter(|cell| numbers::parse(cell, 0, None).is_ok()).find_map(numbers::decimal_mark)
+        cells.filter(|cell| numbers::parse(cell.as_bytes(), 0, None).is_ok()).find_map(numbers::decimal_mark)
     });
     shown.or((header.delimiter == b',').then_some('.'))
 }
@@ -127,17 +126,17 @@ impl Row<'_> {
             || self.record.len() == self.header.titles.len() && self.record.iter().zip(&self.header.titles).all(repeats)
     }
 
-    fn cell(&self, index: usize) -> Cow<'_, str> {
-        text(self.record.get(index).unwrap_or_default().trim_ascii())
+    fn cell(&self, index: usize) -> &[u8] {
+        self.record.get(index).unwrap_or_default().trim_ascii()
     }
 
     fn fault(&self, index: usize, fault: &str) -> String {
-        let shown: String = self.cell(index).chars().take(40).collect();
+        let shown: String = text(self.cell(index)).chars().take(40).collect();
         format!("'{shown}' under {} {fault}", text(self.header.titles[index].trim_ascii()))
     }
 
     fn number(&self, Numeric { index, unit }: Numeric) -> Result<i64, String> {
-        numbers::parse(&self.cell(index), unit, self.decimal_mark).map_err(|fault| self.fault(index, fault))
+        numbers::parse(self.cell(index), unit, self.decimal_mark).map_err(|fault| self.fault(index, fault))
     }
 
     fn add(&self, layout: &Layout, builder: &mut Builder<Option<i64>>) -> Result<(), String> {
@@ -149,23 +148,23 @@ impl Row<'_> {
                     return Err(self.fault(end.index, "is before the start"));
                 }
                 let process = builder.process(pid, || Process { pid, origin_ns: Some(0), ..Process::default() });
-                let (thread, kind) = (builder.thread(process, tid, tid), builder.kind(&self.cell(name), "nvtx"));
+                let (thread, kind) = (builder.thread(process, tid, tid), builder.kind(&text(self.cell(name)), "nvtx"));
                 builder
                     .events
                     .push(Event { thread, kind, start_ns, dur_ns: end_ns - start_ns, ..Event::default() }, "{}");
             }
             Layout::Edges { time, role, name, rank, tid, args } => {
-                let (start_ns, name, role_text) = (self.number(time)?, self.cell(name), self.cell(role));
-                let is = |word: &str| role_text.eq_ignore_ascii_case(word);
+                let (start_ns, name, role_text) = (self.number(time)?, text(self.cell(name)), self.cell(role));
+                let is = |word: &str| role_text.eq_ignore_ascii_case(word.as_bytes());
                 if !["Enter", "Leave", "Instant", "Loop Enter", "Loop Leave"].into_iter().any(is) {
                     return Err(self.fault(role, "is not Enter, Leave or Instant"));
                 }
                 let rank = rank.map_or(Ok(0), |column| self.number(column))?;
-                let tid = tid.filter(|column| !matches!(&*self.cell(column.index), "" | "nan" | "NaN"));
+                let tid = tid.filter(|column| !matches!(self.cell(column.index), b"" | b"nan" | b"NaN"));
                 let tid = tid.map(|column| self.number(column)).transpose()?;
                 let process = builder.process(Some(rank), || ranked(rank, NAME));
                 let thread = builder.thread(process, tid, tid);
-                let values = || attributes::parse(&args.map(|index| self.cell(index)).unwrap_or_default());
+                let values = || attributes::parse(&text(args.map_or(b"", |index| self.cell(index))));
                 let json = if builder.columns.args { values().to_string() } else { String::new() };
                 if is("Enter") || is("Leave") {
                     let event = Event { thread, kind: builder.kind(&name, "region"), start_ns, ..Event::default() };

@@ -18,21 +18,21 @@ pub fn decimal_mark(number: &str) -> Option<char> {
 }
 
 /// The nanoseconds in a number of units of 10^`unit`, or what is wrong with it.
-pub fn parse(number: &str, unit: i32, known_mark: Option<char>) -> Result<i64, &'static str> {
-    const UNREADABLE: &str = "is not a number";
-    if let (Ok(whole @ 0..0x4000_0000_0000_0000), 0) = (number.parse(), unit) {
-        return Ok(whole);
+#[inline]
+pub fn parse(number: &[u8], unit: i32, known_mark: Option<char>) -> Result<i64, &'static str> {
+    let is_plain = number.iter().all(|&byte| byte.is_ascii_digit() || byte == b'.' && known_mark == Some('.'));
+    match is_plain.then(|| nanoseconds(number, unit)).flatten() {
+        Some(plain) => Ok(plain),
+        None => parse_formatted(&String::from_utf8_lossy(number), unit, known_mark),
     }
+}
+
+fn parse_formatted(number: &str, unit: i32, known_mark: Option<char>) -> Result<i64, &'static str> {
+    const UNREADABLE: &str = "is not a number";
     let mark = match known_mark.or_else(|| decimal_mark(number)) {
         None if number.contains(['.', ',']) => return Err("could be a fraction or thousands; save it ungrouped"),
         mark => mark.unwrap_or('.'),
     };
-    if mark == '.'
-        && !number.contains('E')
-        && let Some(plain) = nanoseconds(number.as_bytes(), unit)
-    {
-        return Ok(plain);
-    }
     let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
     let (whole, fraction) = mantissa.split_once(mark).unwrap_or((mantissa, ""));
     let lacks_digits = exponent.parse().is_ok_and(|exponent: usize| exponent > fraction.len());

@@ -104,3 +104,16 @@ fn attributes_are_read_as_python_prints_them() {
         assert_eq!(recording.instants[0].args, expected);
     }
 }
+
+#[test]
+fn no_changed_byte_makes_the_reader_panic() {
+    let edges = "Timestamp (s);Event Type;Name;Attributes\n1.000,5E-01;Enter;é;{'a': (1,)}\n2;Instant;MpiSend;{}\n";
+    let mut random = fastrand::Rng::with_seed(7);
+    for round in 0..400 {
+        let mut bytes = if round % 2 == 0 { edges.into() } else { format!("{HEADER}{ROW}").into_bytes() };
+        let at = random.usize(..bytes.len());
+        bytes[at] = random.choice(*b"\"'\\(),;.E-9 \n\0\xff").unwrap();
+        let rows = bytes.split(|&byte| byte == b'\n').count();
+        assert!(read_files(&Csv, &[("a.csv", &bytes)]).map_or(0, |recording| recording.event_count()) < rows);
+    }
+}

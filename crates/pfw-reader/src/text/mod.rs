@@ -103,14 +103,17 @@ impl Records {
         self.source.read_past_end();
         let mut from = self.carry.len();
         while self.source.next(piece)? {
-            let seen = self.carry.len();
             self.carry(piece.text())?;
+            // A boundary ends in a brace. Searching no text twice keeps a long line from costing quadratic time.
+            if memchr(b'{', piece.text()).is_none() {
+                continue;
+            }
             if let Some(boundary) = first_boundary(&self.carry[from..]) {
                 self.carry.truncate(from + boundary);
                 break;
             }
-            // A boundary can begin in this piece and end in the next.
-            from = memchr::memrchr(b'\n', piece.text()).map_or(from, |newline| seen + newline);
+            // One can begin in this piece and end in a later one.
+            from = self.carry.trim_ascii_end().len();
         }
         Ok(())
     }
