@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._filters import Filter
     from ._plots import Figure
-    from ._reading import compare, diff, read
+    from ._reading import compare, diff, read, set_memory_limit
     from ._trace import Trace
     from .errors import (
         AnalysisError,
@@ -43,6 +43,7 @@ __all__ = [
     "compare",
     "diff",
     "read",
+    "set_memory_limit",
 ]
 
 if not TYPE_CHECKING:
@@ -50,6 +51,7 @@ if not TYPE_CHECKING:
         "compare": "_reading",
         "diff": "_reading",
         "read": "_reading",
+        "set_memory_limit": "_reading",
         "Figure": "_plots",
         "Filter": "_filters",
         "Trace": "_trace",

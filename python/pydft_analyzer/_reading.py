@@ -41,6 +41,7 @@ class Options(TypedDict, total=False):
     strict: bool
     preload: bool | None
     threads: int | None
+    cluster: str | None
     progress: bool | None
 
 
@@ -66,6 +67,7 @@ def read(
     strict: bool = False,
     preload: bool | None = None,
     threads: int | None = None,
+    cluster: str | None = None,
     progress: bool | None = None,
 ) -> Trace[Any]:
     """Reads files, folders and globs, in any supported format or a mix, as one job.
@@ -85,9 +87,11 @@ def read(
         Raise `InputError` on damage, in place of a `DamageWarning`.
     preload
         Read everything now, and never again. Otherwise each call reads what it needs and lacks, and simple queries
-        stream. The default is to preload inputs that should fit in half of the machine's memory.
+        stream. The default is to preload inputs that should fit in half of the memory limit.
     threads
         The default is one for each core.
+    cluster
+        A scheduler's address, such as `"node1:50050"`. SQL, the analyses and `export(to="parquet")` then run there.
     progress
         Whether long calls show a line on standard error. The default is to show it in terminals and notebooks.
 
@@ -103,14 +107,22 @@ def read(
         None if run is None else str(run),
         filters(rank, host, path, start, end),
         [(role, pattern) for role, patterns in (regions or {}).items() for pattern in listed(patterns)],
-        threads or 0,
+        (threads or 0, cluster),
         partial(ProgressLine, is_watched() if progress is None else progress),
     )
     trace: Trace[Any] = Trace(core, frame, strict)
-    if _fits_in_memory(core) if preload is None else preload:
+    if (cluster is None and _fits_in_memory(core)) if preload is None else preload:
         _load(core, frame)
     trace._relay()
     return trace
+
+
+def set_memory_limit(size: int | str | None) -> None:
+    """Keeps this package's own memory to a size such as `"8G"`, and spills the rest to `TMPDIR`.
+
+    None restores the default: three quarters of what the machine or its cgroup allows.
+    """
+    _core.set_memory_limit(None if size is None else str(size))
 
 
 def _sources(paths: Paths) -> list[str]:
@@ -128,7 +140,7 @@ def _sources(paths: Paths) -> list[str]:
 
 def find_inputs(paths: Paths) -> list[tuple[Path, str, int]]:
     """Each trace file's path, format and size."""
-    return _core.Trace(_sources(paths), None, filters(), [], 0, partial(ProgressLine, False)).inputs()
+    return _core.Trace(_sources(paths), None, filters(), [], (0, None), partial(ProgressLine, False)).inputs()
 
 
 def _load(core: _core.Trace, frame: Library) -> None:
@@ -144,7 +156,7 @@ def _load(core: _core.Trace, frame: Library) -> None:
 
 def _fits_in_memory(core: _core.Trace) -> bool:
     needed = sum(size * (1 if path.suffix in (".pfw", ".json") else _GROWTH) for path, _, size in core.inputs())
-    return needed < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    return needed < _core.memory_limit() // 2
 
 
 def _opened(run: Paths | Trace[Any], frame: Library, options: Options) -> Trace[Any]:

@@ -175,8 +175,8 @@ class Tables(TraceBase[FrameT]):
         self._relay(self._core.merge(output))
         return Path(output)
 
-    def export(self, output: StrPath, *, to: Literal["perfetto", "flamegraph"]) -> Path:
-        """Writes the job for another tool, and returns the path."""
+    def export(self, output: StrPath, *, to: Literal["parquet", "perfetto", "flamegraph"]) -> Path:
+        """Writes the job as a Parquet store or for another tool, and returns the path."""
         self._relay(self._core.export(to, output))
         return Path(output)
 

@@ -34,6 +34,24 @@ mod _core {
         py.detach(|| dft_analyze::run(arguments))
     }
 
+    /// Sets the limit for the whole process, or with None the default one.
+    #[pyfunction]
+    fn set_memory_limit(size: Option<&str>) -> PyResult<()> {
+        let limit = size.map(dft_analyzer::units::parse_memory_limit).transpose().map_err(crate::work::raise)?;
+        dft_memory::set_limit(limit.unwrap_or_else(dft_memory::default_limit));
+        Ok(())
+    }
+
+    #[pyfunction]
+    fn memory_limit() -> usize {
+        dft_memory::limit()
+    }
+
+    #[pymodule_init]
+    fn init(_module: &Bound<PyModule>) -> PyResult<()> {
+        set_memory_limit(None)
+    }
+
     /// The tables that need no arguments.
     #[pyfunction]
     fn table_names() -> Vec<&'static str> {

@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use dft_analyzer::calls::CallsTable;
-use dft_analyzer::summary::Summary;
 use dft_analyzer::tables::events::{Event, EventColumns};
-use dft_analyzer::{Answer, Filter, Job, Options, RunChoice, comm, compare, export, tables, units};
+use dft_analyzer::{Answer, Cluster, Filter, Job, Options, Remarks, RunChoice, comm, compare, export, tables, units};
 use dft_model::table::Row;
 use dft_model::{Columns, Error, Result};
 use dft_sql::{Pieces, Table};
@@ -45,6 +44,10 @@ pub struct Filters {
     hosts: Vec<String>,
     paths: Vec<String>,
 }
+
+/// How many threads to use, 0 for one a core, and a cluster's address.
+#[derive(FromPyObject)]
+pub struct Workers(usize, Option<String>);
 
 impl Filters {
     fn parse(self) -> Result<Filter> {
@@ -118,9 +121,10 @@ impl Trace {
         run: Option<String>,
         filters: Filters,
         regions: Vec<(String, String)>,
-        threads: usize,
+        workers: Workers,
         watcher: Py<PyAny>,
     ) -> PyResult<Self> {
+        let Workers(threads, cluster) = workers;
         let runner = Runner { threads, progress: Arc::default(), watcher: Arc::new(watcher) };
         let trace = runner.run(py, || {
             let options = Options {
@@ -128,7 +132,9 @@ impl Trace {
                 filter: filters.parse()?,
                 roles: regions.into_iter().map(|(role, glob)| Ok((role.parse()?, glob))).collect::<Result<_>>()?,
             };
-            dft_analyzer::Trace::open(&paths, options, Arc::clone(&runner.progress))
+            let cluster = cluster.as_deref().map(dft_cluster::Client::new).transpose()?;
+            let trace = dft_analyzer::Trace::open(&paths, options, Arc::clone(&runner.progress))?;
+            Ok(trace.on_cluster(cluster.map(|client| Arc::new(client) as Arc<dyn Cluster>)))
         })?;
         Ok(Self::with(trace, runner))
     }
@@ -146,8 +152,8 @@ impl Trace {
     fn messages(&self, py: Python) -> Vec<(&'static str, String)> {
         // Another thread may be reading, and hold the trace's lock for long.
         py.detach(|| {
-            let problems = dft_analyzer::problem_messages(&self.trace.problems());
-            let notes = self.trace.loaded().map(|job| job.notes.clone()).unwrap_or_default();
+            let Remarks { problems, notes } = self.trace.remarks();
+            let problems = dft_analyzer::problem_messages(&problems);
             let problems = problems.into_iter().map(|(severity, message)| (severity.name(), message));
             problems.chain(notes.into_iter().map(|note| ("note", note))).collect()
         })
@@ -184,7 +190,7 @@ impl Trace {
 
     fn summary_text(&self, py: Python) -> PyResult<String> {
         let mut text = Vec::new();
-        dft_analyze::views::summary(&self.run(py, |trace| Ok(Summary::of(&*trace.job()?)))?, &mut text)?;
+        dft_analyze::views::summary(&self.run(py, dft_analyzer::Trace::summary)?, &mut text)?;
         Ok(String::from_utf8_lossy(&text).into_owned())
     }
 

@@ -3,16 +3,19 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use dft_model::{Candidate, Error, Format, Problem, Recording, Request, Result, Set, Severity};
+use dft_model::{Candidate, Error, EventChunk, Format, Problem, Recording, Request, Result, Set, Severity, wire};
 use dft_pfw_reader::{Pfw, has_trace_name};
 use flate2::bufread::MultiGzDecoder;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
 use crate::output::UNFINISHED;
+use crate::store::{self, Store, Stores};
 
 const HEAD_BYTES: u64 = 16 << 10;
 const GLOB_CHARACTERS: [char; 3] = ['*', '?', '['];
@@ -22,25 +25,56 @@ fn formats() -> impl Iterator<Item = &'static dyn Format> {
     dft_formats::FORMATS.iter().copied().chain([&Pfw as &dyn Format])
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Input {
+    #[serde(with = "wire::path")]
     pub path: PathBuf,
+    #[serde(with = "by_name")]
     pub format: &'static dyn Format,
     pub bytes: u64,
     identity: (u64, u64),
     is_export: bool,
     /// Of its head and its length.
     pub(crate) checksum: u32,
-    /// The checksums of the inputs from which `merge` converted it.
+    /// The checksums of the inputs from which `merge` converted it, or of which it is a store.
     converted_from: Vec<u32>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Inputs {
     /// Sorted by path, each file once.
     pub files: Vec<Input>,
     /// What was passed over and may matter.
+    #[serde(with = "wire::rows")]
     pub problems: Vec<Problem>,
+    /// For another process: what to put before relative paths. It ends in `/./`, which tells it apart in messages.
+    base: Option<String>,
+}
+
+/// What has been read of the inputs already, elsewhere.
+#[derive(Default)]
+pub(crate) enum Ready {
+    #[default]
+    Nothing,
+    Pfw(Box<Recording>),
+    /// The events of the sole store, if the input is one.
+    Stored(Vec<EventChunk>),
+}
+
+mod by_name {
+    use serde::de::Error;
+    use serde::{Deserializer, Serializer};
+
+    use super::*;
+
+    pub fn serialize<S: Serializer>(format: &&dyn Format, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(format.name())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<&'static dyn Format, D::Error> {
+        let name = <&str>::deserialize(deserializer)?;
+        formats().chain([&Stores as &dyn Format]).find(|it| it.name() == name).ok_or_else(|| D::Error::custom(name))
+    }
 }
 
 impl Inputs {
@@ -57,8 +91,10 @@ impl Inputs {
         candidates.sort();
         let mut fruitful = vec![false; paths.len()];
         let mut seen = Set::new();
-        let probes: Vec<_> = candidates.par_iter().map(|(path, ..)| probe(path)).collect();
-        for ((path, named, index), probe) in candidates.iter().zip(probes) {
+        let probe = |path: &PathBuf, is_store| if is_store { Ok(Ok(Ok(probe_store(path)?))) } else { Ok(probe(path)) };
+        let probes = candidates.par_iter().map(|((path, is_store), ..)| probe(path, *is_store));
+        let probes: Vec<_> = probes.collect::<Result<_>>()?;
+        for (((path, _), named, index), probe) in candidates.iter().zip(probes) {
             match probe {
                 Ok(Ok(input)) => {
                     fruitful[*index] = true;
@@ -85,8 +121,8 @@ impl Inputs {
         Ok(inputs)
     }
 
-    /// The files that one argument stands for.
-    fn expand(&mut self, path: &Path) -> Result<Vec<PathBuf>> {
+    /// The files that one argument stands for, and whether each is a store's folder.
+    fn expand(&mut self, path: &Path) -> Result<Vec<(PathBuf, bool)>> {
         let roots = match (path.metadata(), path.to_str().filter(|text| text.contains(GLOB_CHARACTERS))) {
             (Ok(metadata), _) if metadata.is_dir() || metadata.is_file() => vec![path.to_owned()],
             (Ok(_), _) => return Err(Error::input(path, "not a regular file; save the trace to a file first")),
@@ -95,14 +131,18 @@ impl Inputs {
         };
         let mut files = Vec::new();
         for root in roots {
-            for entry in WalkDir::new(&root)
-                .follow_links(true)
-                .into_iter()
-                .filter_entry(|entry| entry.depth() == 0 || !is_skipped(entry.file_name()))
-            {
+            let entries = WalkDir::new(&root).follow_links(true).into_iter();
+            let mut entries = entries.filter_entry(|entry| entry.depth() == 0 || !is_skipped(entry.file_name()));
+            while let Some(entry) = entries.next() {
+                let plainly =
+                    |path: &Path| path.strip_prefix(".").ok().filter(|rest| *rest != "").unwrap_or(path).to_owned();
                 match &entry {
-                    Ok(entry) if entry.file_type().is_file() => {
-                        files.push(entry.path().strip_prefix(".").unwrap_or(entry.path()).to_owned());
+                    Ok(entry) if entry.file_type().is_file() => files.push((plainly(entry.path()), false)),
+                    Ok(entry) if Store::is_at(entry.path()) => {
+                        files.push((plainly(entry.path()), true));
+                        if entry.file_type().is_dir() {
+                            entries.skip_current_dir();
+                        }
                     }
                     Err(error)
                         if let (Some(path), Some(cause)) = (error.path(), error.io_error())
@@ -119,7 +159,16 @@ impl Inputs {
 
     fn leave_out_exports(&mut self) {
         let present: Set<u32> = self.files.iter().map(|input| input.checksum).collect();
-        let repeats = |input: &mut Input| input.converted_from.iter().any(|source| present.contains(source));
+        let is_present = |source: &u32| present.contains(source);
+        let repeats = |input: &mut Input| input.is_store() && input.converted_from.iter().all(is_present);
+        for store in self.files.extract_if(.., repeats) {
+            let detail = "skipped, as the inputs that this store was made from are read too".into();
+            self.problems.push(Problem::new(&store.path, "duplicate_input", Severity::Note, 1, detail));
+        }
+        let stored = self.files.iter().filter(|input| input.is_store()).flat_map(|store| &store.converted_from);
+        let stored: Set<u32> = stored.copied().collect();
+        let is_read = |source: &u32| is_present(source) || stored.contains(source);
+        let repeats = |input: &mut Input| !input.is_store() && input.converted_from.iter().any(is_read);
         for converted in self.files.extract_if(.., repeats) {
             let detail = "skipped, as inputs that it was merged from are read too".into();
             self.problems.push(Problem::new(&converted.path, "duplicate_input", Severity::Note, 1, detail));
@@ -138,7 +187,48 @@ impl Inputs {
 
     pub fn paths_of(&self, format: &dyn Format) -> Vec<PathBuf> {
         let of_format = self.files.iter().filter(|input| input.format.name() == format.name());
-        of_format.map(|input| input.path.clone()).collect()
+        of_format.map(|input| self.locate(input)).collect()
+    }
+
+    fn locate(&self, input: &Input) -> PathBuf {
+        self.base.as_ref().map_or_else(|| input.path.clone(), |base| Path::new(base).join(&input.path))
+    }
+
+    pub(crate) fn sole_store(&self) -> Result<Option<Store>> {
+        match &self.files[..] {
+            [input] if input.is_store() => Store::open(&self.locate(input)).map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    /// The same inputs, for a process with another working folder.
+    pub(crate) fn for_elsewhere(&self) -> Result<Self> {
+        if self.files.iter().all(|input| input.path.is_absolute()) {
+            return Ok(self.clone());
+        }
+        let here = std::env::current_dir().map_err(Error::io(Path::new(".")))?;
+        let base = here.to_str().ok_or_else(|| Error::input(&here, "the name is not UTF-8; give absolute paths"))?;
+        Ok(Self { base: Some(format!("{base}/./")), ..self.clone() })
+    }
+
+    /// Names inputs as the user did.
+    pub(crate) fn as_named(&self, error: Error) -> Error {
+        match (error, &self.base) {
+            (Error::Input(message), Some(base)) => Error::Input(message.replace(base, "")),
+            (Error::Io { path, cause }, Some(base)) => Error::Io { path: without_base(path, base), cause },
+            (error, _) => error,
+        }
+    }
+
+    fn rename_sources(&self, recording: &mut Recording) {
+        let Some(base) = &self.base else { return };
+        recording.sources.iter_mut().for_each(|it| it.path = without_base(std::mem::take(&mut it.path), base));
+        recording.problems.iter_mut().for_each(|problem| problem.detail = problem.detail.replace(base, ""));
+        let names = (recording.problems.iter_mut().flat_map(|problem| &mut problem.source))
+            .chain(recording.darshan.logs.iter_mut().map(|log| &mut log.source))
+            .chain(recording.darshan.modules.iter_mut().map(|module| &mut module.source))
+            .chain(recording.darshan.mounts.iter_mut().map(|mount| &mut mount.source));
+        names.for_each(|name| *name = name.replace(base, "").into());
     }
 
     /// The input that `path` names, by whatever spelling or link.
@@ -147,17 +237,35 @@ impl Inputs {
         self.files.iter().find(|input| input.identity == (metadata.dev(), metadata.ino()))
     }
 
-    pub(crate) fn read(&self, request: &Request) -> Result<Recording> {
-        request.progress.begin(self.bytes());
-        let mut recording = Recording { problems: self.problems.clone(), ..Recording::default() };
+    pub(crate) fn read(&self, request: &Request, mut pfw: Option<Recording>) -> Result<Recording> {
+        let mut recording = Recording::default();
         for format in formats() {
             let paths = self.paths_of(format);
             if !paths.is_empty() {
-                recording.absorb(format.read(&paths, request)?);
+                let ready = pfw.take_if(|_| format.name() == Pfw.name());
+                recording.absorb(ready.map_or_else(|| format.read(&paths, request), Ok)?);
             }
         }
+        let present: Set<u32> = self.files.iter().map(|input| input.checksum).collect();
+        for input in self.files.iter().filter(|input| input.is_store()) {
+            let is_related = input.converted_from.iter().any(|source| present.contains(source));
+            recording = store::add_once(recording, &Store::open(&self.locate(input))?, is_related, request)?;
+        }
+        recording.problems.splice(0..0, self.problems.clone());
+        self.rename_sources(&mut recording);
         Ok(recording)
     }
+}
+
+impl Input {
+    fn is_store(&self) -> bool {
+        self.format.name() == Stores.name()
+    }
+}
+
+fn without_base(path: PathBuf, base: &str) -> PathBuf {
+    let rest = path.as_os_str().as_bytes().strip_prefix(base.as_bytes()).map(OsStr::from_bytes).map(PathBuf::from);
+    rest.unwrap_or(path)
 }
 
 /// As `glob::glob`, which silently leaves out names that are not UTF-8.
@@ -227,4 +335,17 @@ fn probe(path: &Path) -> std::io::Result<Result<Input, String>> {
         checksum: crc.sum(),
         converted_from,
     }))
+}
+
+fn probe_store(folder: &Path) -> Result<Input> {
+    let (store, metadata) = (Store::open(folder)?, folder.metadata().map_err(Error::io(folder))?);
+    Ok(Input {
+        path: folder.into(),
+        format: &Stores,
+        bytes: store.bytes(),
+        identity: (metadata.dev(), metadata.ino()),
+        is_export: false,
+        checksum: store.checksum,
+        converted_from: store.sources().into(),
+    })
 }

@@ -22,6 +22,8 @@ pub mod output;
 pub mod pipit;
 mod query;
 pub mod readings;
+mod remote;
+mod store;
 pub mod summary;
 pub mod system;
 pub mod tables;
@@ -31,12 +33,13 @@ pub mod units;
 
 use dft_model::table::{RecordBatch, Row};
 pub use dft_model::{Error, Problem, Result, Severity};
-pub use dft_sql::{MemoryTable, Table};
+pub use dft_sql::{Cluster, MemoryTable, Table};
 pub use inputs::{Input, Inputs};
 pub use job::{Filter, Job, Options, RunChoice};
 pub use merge::{Merged, merge};
 pub use query::{QueryRows, Session};
-pub use trace::{Trace, set_threads};
+pub use remote::TraceWorker;
+pub use trace::{Remarks, Trace, set_threads, threads};
 
 /// The rows that an analysis gives, and what a reader must know to take them rightly.
 #[derive(Clone, Debug)]

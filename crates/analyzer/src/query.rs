@@ -3,16 +3,17 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::datatypes::SchemaRef;
-use dft_model::Result;
 use dft_model::table::{RecordBatch, Row};
+use dft_model::{Columns, Result};
 use dft_pfw_reader::{OnePass, Pfw, Scan};
-use dft_sql::{Engine, MemoryTable, Pieces, Statement, Table};
+use dft_sql::{Engine, MemoryTable, Pieces, Reading, Statement, Table};
 
-use crate::calls::{CallsTable, Placement};
+use crate::calls::{Calls, CallsTable, Placement};
 use crate::darshan::{RawScan, RawTable};
+use crate::remote::{self, Facts};
 use crate::tables::events::{Event, EventColumns};
 use crate::tables::{Computed, TABLES};
-use crate::{Options, Trace};
+use crate::{Options, Remarks, Trace};
 
 /// A streamed query's rows are held back until its guess is confirmed. One with more than this reads the facts first.
 const HELD_BACK_BYTES: usize = 64 << 20;
@@ -41,10 +42,10 @@ impl Session {
 
     /// For several queries, which read the inputs once between them.
     pub fn new(trace: Arc<Trace>) -> Result<Self> {
-        let engine = Engine::new(rayon::current_num_threads(), Arc::clone(trace.progress()))?;
-        let events = Arc::new(Events { trace: Arc::clone(&trace), passes: Mutex::default() });
+        let engine = Engine::with_cluster(rayon::current_num_threads(), Arc::clone(trace.progress()), trace.cluster())?;
+        let events = Arc::new(Events { trace: Arc::clone(&trace), passes: Mutex::default(), facts: Mutex::default() });
         engine.register(Event::TABLE.name, Arc::clone(&events) as Arc<dyn Table>)?;
-        engine.register(Placement::TABLE.name, Arc::new(CallsTable(Arc::clone(&trace))))?;
+        engine.register(Placement::TABLE.name, Arc::new(QueriedCalls(CallsTable(Arc::clone(&trace)))))?;
         for raw in RawTable::all() {
             engine.register(raw.name(), Arc::new(RawScan(raw, Arc::clone(&trace))))?;
         }
@@ -104,7 +105,7 @@ impl Session {
             return Ok(None);
         };
         let fullest = problems.into_iter().max_by_key(Vec::len).unwrap_or_default();
-        trace.set_streamed_problems([trace.inputs().problems.clone(), fullest].concat());
+        trace.set_remarks(Remarks { problems: [trace.inputs().problems.clone(), fullest].concat(), notes: Vec::new() });
         Ok(Some(QueryRows { schema, batches: Box::new(held.into_iter()) }))
     }
 }
@@ -113,6 +114,8 @@ struct Events {
     trace: Arc<Trace>,
     /// Some while scans may stream: those that do.
     passes: Mutex<Option<Vec<Arc<OnePass>>>>,
+    /// What a cluster has found out, and for which columns that is enough.
+    facts: Mutex<Option<(Columns, Facts)>>,
 }
 
 impl Events {
@@ -143,6 +146,58 @@ impl Table for Events {
         let job = trace.job_with(columns.needs())?;
         Ok(columns.of_job(job))
     }
+
+    fn reading(&self, columns: &[usize]) -> Result<Reading> {
+        if let Some(files) = stored_files(&self.trace)? {
+            return Ok(files);
+        }
+        if self.trace.cluster().is_none() {
+            return self.scan(columns).map(Reading::Pieces);
+        }
+        let (mut held, needs) = (self.facts.lock().unwrap_or_else(PoisonError::into_inner), Calls::needs(columns));
+        if held.as_ref().is_none_or(|(enough, _)| enough.union(needs) != *enough) {
+            *held = remote::facts(&self.trace, needs)?.map(|facts| (needs, facts));
+        }
+        held.as_ref()
+            .map_or_else(|| fetched(&self.trace, columns), |(_, facts)| Ok(Reading::Remote(facts.recipes(columns))))
+    }
+}
+
+struct QueriedCalls(CallsTable);
+
+impl Table for QueriedCalls {
+    fn schema(&self) -> SchemaRef {
+        self.0.schema()
+    }
+
+    fn scan(&self, columns: &[usize]) -> Result<Pieces> {
+        self.0.scan(columns)
+    }
+
+    fn reading(&self, columns: &[usize]) -> Result<Reading> {
+        let trace = &self.0.0;
+        match stored_files(trace)? {
+            Some(files) => Ok(files),
+            None if trace.cluster().is_some() => fetched(trace, columns),
+            None => self.scan(columns).map(Reading::Pieces),
+        }
+    }
+}
+
+/// A store's own files of `events` and `calls`, if they have the rows as the options want them.
+fn stored_files(trace: &Trace) -> Result<Option<Reading>> {
+    let is_as_stored =
+        *trace.options() == Options::default() && (trace.cluster().is_some() || trace.loaded().is_none());
+    let Some(store) = trace.inputs().sole_store()?.filter(|_| is_as_stored) else { return Ok(None) };
+    let problems = [trace.inputs().problems.clone(), store.problems()?].concat();
+    trace.set_remarks(Remarks { problems, notes: store.notes().into() });
+    Ok(store.parquet()?.map(Reading::Parquet))
+}
+
+/// Columns that only an executor with the whole job can make.
+fn fetched(trace: &Trace, columns: &[usize]) -> Result<Reading> {
+    let rows = remote::calls(trace, columns, Calls::needs(columns))?;
+    rows.scan(&(0..columns.len()).collect::<Vec<_>>()).map(Reading::Pieces)
 }
 
 /// A computed table, made when a query scans it.

@@ -1,7 +1,8 @@
 //! The whole job in brief.
 
 use dft_model::table::{RecordBatch, Row};
-use dft_model::{Layer, Set, Text, table};
+use dft_model::{Layer, Set, Text, table, wire};
+use serde::{Deserialize, Serialize};
 
 use crate::calls::Profile;
 use crate::darshan::{self, Estimate};
@@ -107,19 +108,30 @@ table! {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Summary {
+    #[serde(with = "wire::row")]
     pub headline: Headline,
+    #[serde(with = "wire::rows")]
     pub layers: Vec<LayerTraffic>,
     /// I/O calls, most time first.
+    #[serde(with = "wire::rows")]
     pub operations: Vec<CallTotals>,
+    #[serde(with = "wire::rows")]
     pub request_sizes: Vec<RequestSize>,
+    #[serde(with = "wire::rows")]
     pub top_files: Vec<TopFile>,
     /// All other calls and regions, most time first.
+    #[serde(with = "wire::rows")]
     pub top_regions: Vec<CallTotals>,
     /// Without `read_busy_ns`.
+    #[serde(with = "wire::rows")]
     pub epochs: Vec<Epoch>,
+    #[serde(with = "wire::rows")]
     pub darshan_estimate: Vec<Estimate>,
+    #[serde(with = "wire::rows")]
     pub phases: Vec<Phase>,
+    #[serde(with = "wire::rows")]
     pub findings: Vec<Finding>,
 }
 

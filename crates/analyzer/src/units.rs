@@ -130,6 +130,12 @@ pub fn parse_bytes(text: &str) -> Result<i64> {
         .ok_or_else(|| Error::Usage(format!("'{text}' is not a size, such as 4096, 64KiB or 2G")))
 }
 
+pub fn parse_memory_limit(text: &str) -> Result<usize> {
+    let limit = usize::try_from(parse_bytes(text)?).ok().filter(|&limit| limit >= dft_memory::LEAST_LIMIT);
+    let least = bytes(dft_memory::LEAST_LIMIT as i64);
+    limit.ok_or_else(|| Error::Usage(format!("a memory limit of {text} is too small; the least is {least}")))
+}
+
 /// Text as a SQL string, so that it stays text.
 pub fn sql_string(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))

@@ -47,6 +47,13 @@ pub struct General {
     /// Threads to use [default: one for each available core]
     #[arg(long, global = true, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
+    /// Keep to this much memory, such as 8G, and spill the rest to TMPDIR [default: 3/4 of what the machine or its
+    /// cgroup allows]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = units::parse_memory_limit)]
+    pub memory_limit: Option<usize>,
+    /// Have the cluster with this scheduler do the work, such as node1:50050
+    #[arg(long, global = true, value_name = "URL")]
+    pub cluster: Option<String>,
     /// Exit with status 3 if any input is damaged
     #[arg(long, global = true)]
     pub strict: bool,
@@ -169,7 +176,7 @@ pub enum Command {
     Profile(crate::calls::ProfileArgs),
     /// Messages between ranks: the matrix, sizes, and over time
     Comm(crate::calls::CommArgs),
-    /// Write the job for Perfetto, or as a flame graph
+    /// Write the job as a Parquet store, for Perfetto, or as a flame graph
     Export(crate::calls::ExportArgs),
     /// Write one self-contained HTML page about the job
     #[command(
@@ -215,6 +222,9 @@ pub enum Command {
     },
     /// Trace a program and all that it starts, then print its summary
     Record(crate::record::Args),
+    /// Run a cluster's scheduler, or one of its executors
+    #[command(subcommand)]
+    Cluster(crate::cluster::Service),
     /// Describe every table and column
     Tables,
     /// Print a completion script for a shell

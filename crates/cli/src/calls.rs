@@ -58,13 +58,14 @@ pub struct CommArgs {
 
 #[derive(Args)]
 #[command(after_help = "Examples:
+  dft-analyze export traces/ --to parquet -o run.store
   dft-analyze export traces/ --to perfetto -o job.json.gz
   dft-analyze export traces/ --to flamegraph -o job.svg")]
 pub struct ExportArgs {
-    /// The tool to write for
+    /// What to write
     #[arg(long = "to", value_name = "FORMAT", value_parser = one_of(ExportFormat::ALL, ExportFormat::name))]
-    target: ExportFormat,
-    /// The file to write; compressed if it ends in .gz. A flame graph is drawn for .svg, and otherwise folded stacks
+    pub target: ExportFormat,
+    /// The store's folder, or the file: compressed if it ends in .gz, and for a flame graph drawn if it ends in .svg
     #[arg(short, long, value_name = "OUT", value_hint = ValueHint::FilePath)]
     output: PathBuf,
     #[command(flatten)]

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use clap::CommandFactory;
 use dft_analyzer::compare::{self, Limit};
-use dft_analyzer::summary::Summary;
-use dft_analyzer::{Answer, Session, Trace, io, tables, units};
+use dft_analyzer::export::ExportFormat;
+use dft_analyzer::{Answer, Error, Session, Trace, tables, units};
 
 use crate::args::{Cli, Command, Selection, Source, Top};
 use crate::console::{Console, Out, say};
@@ -20,7 +20,17 @@ pub fn run(cli: Cli) -> Result<u8, Failure> {
     if let Some(threads) = cli.general.threads {
         dft_analyzer::set_threads(threads.get())?;
     }
-    let console = Console::new(&cli.general);
+    dft_memory::set_limit(cli.general.memory_limit.unwrap_or_else(dft_memory::default_limit));
+    // Passing a limit on the size of files is then an error like a full disk, and leaves nothing half written.
+    signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
+    if cli.general.cluster.is_some() && !runs_on_cluster(&cli.command) {
+        let advice = "this command does not run on a cluster; export a store there, and give it that";
+        return Err(Error::Usage(advice.into()).into());
+    }
+    let console = Console::new(&cli.general)?;
+    if cli.general.cluster.is_some() && !matches!(cli.command, Command::Shell(_)) {
+        console.cancel_on_termination()?;
+    }
     match cli.command {
         Command::Summary(source) => console.print(|out| summary(&console, &*console.open(&source)?, out)),
         Command::Sql { query, source } => {
@@ -37,8 +47,7 @@ pub fn run(cli: Cli) -> Result<u8, Failure> {
         Command::Timeline { bin, source } => {
             let trace = console.open(&source)?;
             let count = if console.format == Format::Table { DRAWN_BINS } else { tables::DEFAULT_BINS };
-            let timeline = || trace.job().and_then(|job| io::timeline(&job, io::choose_bins(&job, bin, count)?));
-            console.show(&console.work(&trace, timeline)?, None, views::timeline)
+            console.show(&console.work(&trace, || tables::timeline(&trace, bin, count))?, None, views::timeline)
         }
         Command::Epochs { by, top, source } => {
             let (name, top) = match &*by {
@@ -69,6 +78,7 @@ pub fn run(cli: Cli) -> Result<u8, Failure> {
         }
         Command::Compare { runs, selection } => compare(&console, runs, &selection),
         Command::Record(args) => return Ok(crate::record::run(&console, &args)),
+        Command::Cluster(service) => Ok(crate::cluster::run(&service)?),
         Command::Tables => console.print(|out| Ok(out.write_all(tables::reference().as_bytes())?)),
         Command::Completions { shell } => {
             // The generator panics on a closed pipe, so it writes to memory.
@@ -80,6 +90,18 @@ pub fn run(cli: Cli) -> Result<u8, Failure> {
     Ok(console.status())
 }
 
+/// The others need all of a job's events in this process.
+fn runs_on_cluster(command: &Command) -> bool {
+    use Command::{Cluster, Comm, Compare, Diff, Export, Merge, Record, Report};
+    match command {
+        Export(args) => args.target == ExportFormat::Parquet,
+        _ => !matches!(
+            command,
+            Merge { .. } | Report { .. } | Diff { .. } | Compare { .. } | Comm(_) | Record(_) | Cluster(_)
+        ),
+    }
+}
+
 /// Computes one of the tables that SQL has too.
 pub fn table(console: &Console, source: &Source, name: &str, arguments: &[&str]) -> dft_model::Result<Answer> {
     let trace = console.open(source)?;
@@ -88,10 +110,10 @@ pub fn table(console: &Console, source: &Source, name: &str, arguments: &[&str])
 }
 
 pub fn summary(console: &Console, trace: &Trace, out: Out) -> Result<(), Failure> {
-    let summary = console.work(trace, || Ok(Summary::of(&*trace.job()?)))?;
+    let summary = console.work(trace, || trace.summary())?;
     match console.format {
         Format::Table => Ok(views::summary(&summary, out)?),
-        Format::Json => print::summary_json(&summary, &trace.problems(), out),
+        Format::Json => print::summary_json(&summary, &trace.remarks().problems, out),
         Format::Csv => {
             let headline = Answer::of(std::slice::from_ref(&summary.headline)).rows;
             print::rows(Format::Csv, &headline.schema(), [Ok(headline)].into_iter(), out)

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-use dft_analyzer::{Answer, Options, Severity, Trace, problem_messages, units};
+use dft_analyzer::{Answer, Cluster, Options, Remarks, Severity, Trace, problem_messages, units};
+use dft_cluster::Client;
 use dft_model::table::RecordBatch;
-use dft_model::{Progress, Result};
+use dft_model::{Error, Progress, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
@@ -30,18 +31,23 @@ pub fn say(label: &str, message: &str) {
 pub struct Console {
     pub format: Format,
     pub progress: Arc<Progress>,
+    cluster: Option<Arc<dyn Cluster>>,
     strict: bool,
     check_failed: Cell<bool>,
+    cancels: Cell<bool>,
 }
 
 impl Console {
-    pub fn new(general: &General) -> Self {
-        Self {
+    pub fn new(general: &General) -> Result<Self> {
+        let cluster = general.cluster.as_deref().map(Client::new).transpose()?;
+        Ok(Self {
+            cluster: cluster.map(|client| Arc::new(client) as Arc<dyn Cluster>),
             format: general.format,
             progress: Arc::default(),
             strict: general.strict,
             check_failed: Cell::new(false),
-        }
+            cancels: Cell::new(false),
+        })
     }
 
     pub fn open(&self, source: &Source) -> Result<Arc<Trace>> {
@@ -49,7 +55,7 @@ impl Console {
     }
 
     pub fn open_paths(&self, paths: &[PathBuf], options: Options) -> Result<Arc<Trace>> {
-        let trace = Arc::new(Trace::open(paths, options, Arc::clone(&self.progress))?);
+        let trace = Arc::new(Trace::open(paths, options, Arc::clone(&self.progress))?.on_cluster(self.cluster.clone()));
         // The process ends with the command, and that frees a large trace faster than dropping it would.
         std::mem::forget(Arc::clone(&trace));
         Ok(trace)
@@ -57,12 +63,12 @@ impl Console {
 
     /// Does some work on a trace with a progress bar, then reports what the trace's readers met.
     pub fn work<T>(&self, trace: &Trace, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let result = self.with_progress(work);
-        let problems = trace.problems();
+        let result = self.with_progress(work).and_then(|result| Error::check_spill().map(|()| result));
+        let Remarks { problems, notes } = trace.remarks();
         for (severity, message) in problem_messages(&problems) {
             say(if severity == Severity::Note { "note" } else { "warning" }, &printable(&message));
         }
-        trace.loaded().iter().flat_map(|job| &job.notes).for_each(|note| say("note", note));
+        notes.iter().for_each(|note| say("note", note));
         if self.strict && problems.iter().any(|problem| problem.severity == Severity::Damage) {
             self.fail_check();
         }
@@ -115,9 +121,9 @@ impl Console {
         Ok(())
     }
 
-    /// For commands that write a file, which must not be left half done.
+    /// For commands that write a file or start a cluster's job, which must not be left half done.
     pub fn cancel_on_termination(&self) -> io::Result<()> {
-        self.cancel_on(&[SIGINT, SIGTERM, SIGHUP])
+        if self.cancels.replace(true) { Ok(()) } else { self.cancel_on(&[SIGINT, SIGTERM, SIGHUP]) }
     }
 
     pub fn fail_check(&self) {

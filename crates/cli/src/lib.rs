@@ -2,6 +2,7 @@
 
 mod args;
 mod calls;
+mod cluster;
 mod commands;
 mod console;
 pub mod print;
@@ -14,10 +15,12 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 
 use clap::Parser;
+use dft_memory::Limited;
 use dft_model::Error;
+use mimalloc::MiMalloc;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: Limited<MiMalloc> = Limited(MiMalloc);
 
 const FAILED: u8 = 1;
 const USAGE: u8 = 2;

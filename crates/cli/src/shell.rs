@@ -126,7 +126,9 @@ impl Shell<'_> {
 }
 
 pub fn run(console: &Console, trace: Arc<Trace>) -> Result<(), Failure> {
-    console.work(&trace, || trace.job())?;
+    if trace.cluster().is_none() {
+        console.work(&trace, || trace.job())?;
+    }
     let mut shell = Shell { console, session: Session::new(trace)?, format: console.format };
     let failed = |error: ReadlineError| Failure::Output(std::io::Error::other(error));
     let config = Config::builder().completion_type(CompletionType::List).build();

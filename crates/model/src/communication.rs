@@ -1,7 +1,11 @@
 //! What processes sent each other.
 
+use serde::{Deserialize, Serialize};
+
+use crate::wire;
+
 /// One point-to-point message. A send that no receive matches has no receiving side.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Message {
     pub send_thread: u32,
     pub recv_thread: Option<u32>,
@@ -18,11 +22,12 @@ pub struct Message {
 }
 
 /// One process's part in a collective operation. The n-th of each member of a communicator belong together.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Collective {
     pub thread: u32,
     /// In lower case, such as `allreduce`.
-    pub op: &'static str,
+    #[serde(with = "wire::label")]
+    pub op: wire::Label,
     /// The communicator's id within its input.
     pub comm: u32,
     /// A world rank, for operations that have a root.

@@ -1,6 +1,8 @@
 //! What a Darshan log says about itself.
 
-use crate::{Text, table};
+use serde::{Deserialize, Serialize};
+
+use crate::{Text, table, wire};
 
 table! {
     /// One Darshan log.
@@ -74,9 +76,12 @@ table! {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DarshanFacts {
+    #[serde(with = "wire::rows")]
     pub logs: Vec<DarshanLog>,
+    #[serde(with = "wire::rows")]
     pub modules: Vec<DarshanModule>,
+    #[serde(with = "wire::rows")]
     pub mounts: Vec<DarshanMount>,
 }

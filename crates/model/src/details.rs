@@ -1,10 +1,12 @@
 //! What only some formats record beside calls.
 
+use serde::{Deserialize, Serialize};
+
 use crate::table::RecordBatch;
-use crate::{Layer, Text};
+use crate::{Layer, Text, wire};
 
 /// Something that happened at one moment. Read only with [`Columns::args`](crate::Columns::args).
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Instant {
     pub thread: u32,
     pub time_ns: i64,
@@ -25,14 +27,14 @@ crate::named_enum! {
 }
 
 /// Marks a thread as a queue of work on a GPU. Where known, a launch and its work share their event `id`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuStream {
     pub thread: u32,
     pub device: Option<i64>,
 }
 
 /// The bytes that one process moved through one layer, in equal bins of time.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Heatmap {
     pub thread: u32,
     pub layer: Layer,
@@ -48,7 +50,7 @@ pub const SIZE_BINS: [i64; 10] =
     [100, 1 << 10, 10 << 10, 100 << 10, 1 << 20, 4 << 20, 10 << 20, 100 << 20, 1 << 30, i64::MAX];
 
 /// How a file was accessed, where the input gives counters in place of calls.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AccessCounters {
     /// The totals that these belong to, with the thread, file and layer.
     pub totals: crate::FileCounters,
@@ -66,7 +68,7 @@ pub struct AccessCounters {
 }
 
 /// The reads, or the writes, of one file.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Transfers {
     /// Requests by size; see [`SIZE_BINS`].
     pub sizes: Option<[i64; 10]>,
@@ -83,7 +85,7 @@ pub struct Transfers {
     pub slowest_ns: Option<i64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RankShare {
     pub rank: i64,
     pub bytes: i64,
@@ -91,10 +93,12 @@ pub struct RankShare {
 }
 
 /// Rows of a table that is particular to one format. Read only with [`Columns::args`](crate::Columns::args).
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RawRecords {
-    pub table: &'static str,
+    #[serde(with = "wire::label")]
+    pub table: wire::Label,
     /// The thread and the file of each row.
     pub owners: Vec<(u32, Option<u32>)>,
+    #[serde(with = "wire::batch")]
     pub batch: RecordBatch,
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Integers;
+use crate::{Integers, wire};
 
 /// Stands for unknown in an integer column; [`known`] reads it.
 pub const NULL: i64 = i64::MIN;
@@ -35,7 +35,7 @@ impl Columns {
 }
 
 /// The `epoch` and `step` arguments of one row, where they are whole numbers.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tags {
     pub row: u32,
     pub epoch: Option<i64>,
@@ -65,15 +65,21 @@ pub struct Event {
 /// A run of events. A column that was not asked for is empty; the others have a value in every row.
 ///
 /// Taken in order, chunks hold each thread's I/O calls in the order in which it made them.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct EventChunk {
+    #[serde(with = "wire::packed")]
     pub thread: Vec<u32>,
+    #[serde(with = "wire::packed")]
     pub kind: Vec<u32>,
+    #[serde(with = "wire::packed")]
     pub start: Vec<i64>,
+    #[serde(with = "wire::packed")]
     pub dur: Vec<i64>,
     pub id: Integers,
+    #[serde(with = "wire::packed")]
     pub bytes: Vec<i64>,
     pub failed: Vec<Option<bool>>,
+    #[serde(with = "wire::packed")]
     pub file: Vec<u32>,
     pub offset: Integers,
     /// One JSON object a row. [`push`](Self::push) leaves this to the reader, which writes the text in place.
@@ -135,9 +141,9 @@ impl EventChunk {
         self.file.get(row).copied().filter(|&file| file != NO_FILE)
     }
 
-    /// A copy in no more memory than its rows need.
+    /// A copy in no more memory than its rows need, to be kept.
     pub fn compacted(&self) -> Self {
-        Self {
+        dft_memory::bulk(|| Self {
             thread: self.thread.clone(),
             kind: self.kind.clone(),
             start: self.start.clone(),
@@ -149,7 +155,7 @@ impl EventChunk {
             offset: self.offset.packed(),
             args: self.args.clone(),
             tags: self.tags.clone(),
-        }
+        })
     }
 
     /// Removes the rows and keeps the memory.
@@ -168,6 +174,9 @@ impl EventChunk {
         fn filter<T>(column: &mut Vec<T>, keep: &[bool]) {
             let mut flags = keep.iter();
             column.retain(|_| flags.next() == Some(&true));
+        }
+        if !keep.contains(&false) {
+            return;
         }
         for column in [&mut self.thread, &mut self.kind, &mut self.file] {
             filter(column, keep);
@@ -197,7 +206,7 @@ impl EventChunk {
 }
 
 /// Strings stored back to back.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TextColumn {
     text: String,
     ends: Vec<usize>,

@@ -50,9 +50,10 @@ impl Progress {
         self.total.store(total, Relaxed);
     }
 
-    /// Counts finished work, and fails if the work was cancelled.
+    /// Counts finished work, and fails if the work was cancelled or has no more room to spill.
     pub fn advance(&self, units: u64) -> Result<()> {
         self.done.fetch_add(units, Relaxed);
+        Error::check_spill()?;
         if self.cancelled.load(Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
     }
 

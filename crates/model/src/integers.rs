@@ -1,16 +1,24 @@
 //! A column of integers that most analyses never read, and that therefore takes as little memory as it can.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{NULL, known};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Integers(Storage);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 enum Storage {
     /// With [`NULL`] for unknown.
     Plain(Vec<i64>),
     /// A value is `base + slope * row + code`, in `width` bytes. The highest code stands for unknown.
-    Packed { base: i64, slope: i64, width: usize, codes: Vec<u8> },
+    Packed {
+        base: i64,
+        slope: i64,
+        width: usize,
+        #[serde(with = "serde_bytes")]
+        codes: Vec<u8>,
+    },
 }
 
 impl Default for Integers {

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use std::hash::{BuildHasher, Hash};
 
 use hashbrown::{DefaultHashBuilder, HashTable};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{Map, TextColumn};
 
@@ -38,6 +39,19 @@ impl<T> std::ops::Deref for Interner<T> {
 
     fn deref(&self) -> &[T] {
         &self.values
+    }
+}
+
+impl<T: Serialize> Serialize for Interner<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.values.serialize(serializer)
+    }
+}
+
+impl<'de, T: Clone + Eq + Hash + Deserialize<'de>> Deserialize<'de> for Interner<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let values = Vec::<T>::deserialize(deserializer)?;
+        Ok(Self { ids: values.iter().cloned().zip(0..).collect(), values })
     }
 }
 
@@ -95,6 +109,21 @@ impl Strings {
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &str> {
         self.text.iter()
+    }
+}
+
+impl Serialize for Strings {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.iter())
+    }
+}
+
+impl<'de> Deserialize<'de> for Strings {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let values = Vec::<&str>::deserialize(deserializer)?;
+        let mut strings = Self { ids: HashTable::with_capacity(values.len()), ..Self::default() };
+        values.into_iter().for_each(|value| _ = strings.intern(value));
+        Ok(strings)
     }
 }
 

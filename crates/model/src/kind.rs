@@ -1,7 +1,9 @@
+use serde::{Deserialize, Serialize};
+
 use crate::Text;
 
 /// What all events of one name and category have in common.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Kind {
     pub name: Text,
     pub cat: Text,
@@ -53,6 +55,22 @@ macro_rules! named_enum {
         impl $crate::table::TextCell for $name {
             fn text(&self) -> &str {
                 self.name()
+            }
+
+            fn of_text(text: &str) -> Option<Self> {
+                text.parse().ok()
+            }
+        }
+
+        impl $crate::serde::Serialize for $name {
+            fn serialize<S: $crate::serde::Serializer>(&self, serializer: S) -> $crate::Result<S::Ok, S::Error> {
+                serializer.serialize_str(self.name())
+            }
+        }
+
+        impl<'de> $crate::serde::Deserialize<'de> for $name {
+            fn deserialize<D: $crate::serde::Deserializer<'de>>(deserializer: D) -> $crate::Result<Self, D::Error> {
+                <&str as $crate::serde::Deserialize>::deserialize(deserializer)?.parse().map_err($crate::serde::de::Error::custom)
             }
         }
     };

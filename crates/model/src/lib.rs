@@ -15,6 +15,7 @@ mod kind;
 mod problem;
 mod recording;
 pub mod table;
+pub mod wire;
 
 pub use communication::{COLLECTIVES, Channel, Collective, Endpoint, Inbox, Message};
 pub use darshan::{DarshanFacts, DarshanLog, DarshanModule, DarshanMount};
@@ -29,6 +30,9 @@ pub use intern::{Interner, Strings, escape_invalid_utf8};
 pub use kind::{Kind, Layer, Op};
 pub use problem::{Problem, Severity};
 pub use recording::{Aggregate, FileCounters, Metadata, Place, Process, Recording, Sample, Source, Thread};
+
+#[doc(hidden)]
+pub use serde;
 
 /// A shared, immutable string.
 pub type Text = std::sync::Arc<str>;

@@ -2,10 +2,13 @@
 
 use std::path::PathBuf;
 
-use crate::{AccessCounters, Collective, DarshanFacts, GpuStream, Heatmap, Instant, Message, RawRecords};
-use crate::{EventChunk, Interner, Kind, Layer, NO_FILE, Problem, Strings, Text};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default)]
+use crate::{AccessCounters, Collective, DarshanFacts, GpuStream, Heatmap, Instant, Message, RawRecords};
+use crate::{EventChunk, Interner, Kind, Layer, NO_FILE, Problem, Strings, Text, wire};
+
+/// A store holds this and the types within it by their field names, so a change to one is a change of its format.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Recording {
     pub sources: Vec<Source>,
     pub kinds: Interner<Kind>,
@@ -14,12 +17,14 @@ pub struct Recording {
     pub processes: Vec<Process>,
     /// Every record names its process through one of these, so processes can be renumbered cheaply.
     pub threads: Vec<Thread>,
+    #[serde(skip)]
     pub events: Vec<EventChunk>,
     pub aggregates: Vec<Aggregate>,
     pub counters: Vec<FileCounters>,
     pub samples: Vec<Sample>,
     pub metadata: Vec<Metadata>,
     pub places: Vec<Place>,
+    #[serde(with = "wire::rows")]
     pub problems: Vec<Problem>,
     /// Each receiver's messages lie together, in the order in which they were sent.
     pub messages: Vec<Message>,
@@ -34,13 +39,15 @@ pub struct Recording {
     pub darshan: DarshanFacts,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Source {
+    #[serde(with = "wire::path")]
     pub path: PathBuf,
-    pub format: &'static str,
+    #[serde(with = "wire::label")]
+    pub format: wire::Label,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Process {
     /// Index into [`Recording::sources`]: the first file with its records.
     pub source: u32,
@@ -63,11 +70,13 @@ pub struct Process {
     pub counted: bool,
     /// Of two events over the same interval, the earlier row encloses the later. Otherwise it is the other way round.
     pub outer_first: bool,
+    /// A store was made without its records.
+    pub left_out: bool,
     /// The moment from which the input counts time, where it names one.
     pub origin_ns: Option<i64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Thread {
     /// Index into [`Recording::processes`].
     pub process: u32,
@@ -75,7 +84,7 @@ pub struct Thread {
 }
 
 /// Calls that the tracer summed over an interval.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Aggregate {
     pub thread: u32,
     pub kind: u32,
@@ -93,7 +102,7 @@ pub struct Aggregate {
 /// Totals for one file that the input gives in place of calls.
 ///
 /// A process can have several for one file and layer. See also [`Process::counted`].
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FileCounters {
     pub thread: u32,
     pub file: Option<u32>,
@@ -111,7 +120,7 @@ pub struct FileCounters {
 }
 
 /// One counter reading.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     pub thread: u32,
     pub time_ns: i64,
@@ -121,7 +130,7 @@ pub struct Sample {
 }
 
 /// A fact that the tracer or the program wrote about a process.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Metadata {
     pub thread: u32,
     /// The kind of record, such as `PR`, `CM` or `thread_name`.
@@ -134,7 +143,7 @@ pub struct Metadata {
 }
 
 /// A line of the program at which regions of one kind were marked.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Place {
     pub kind: u32,
     /// `file:line`.

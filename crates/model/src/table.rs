@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use arrow_array::{Array, BooleanArray, Float64Array, Int64Array, StringViewArray};
 pub use arrow_array::{ArrayRef, RecordBatch};
-use arrow_array::{BooleanArray, Float64Array, Int64Array, StringViewArray};
 pub use arrow_schema::DataType;
 use arrow_schema::{Field, Schema, SchemaRef};
 
 use crate::Text;
+use crate::wire::{Label, label};
 
 #[derive(Debug)]
 pub struct TableDoc {
@@ -36,6 +37,9 @@ pub trait Row: Sized {
 
     fn arrays(rows: &[Self]) -> Vec<ArrayRef>;
 
+    /// None if a column is missing, or holds a value that its type cannot.
+    fn of_batch(batch: &RecordBatch) -> Option<Vec<Self>>;
+
     fn batch(rows: &[Self]) -> RecordBatch {
         RecordBatch::try_new(Self::TABLE.schema(), Self::arrays(rows)).expect("one declaration gives both")
     }
@@ -48,23 +52,32 @@ pub trait Cell: Sized {
     fn array<'a>(cells: impl Iterator<Item = Option<&'a Self>>) -> ArrayRef
     where
         Self: 'a;
+
+    /// None if this type cannot hold the value.
+    fn at(array: &dyn Array, row: usize) -> Option<Self>;
 }
 
 /// A type that is shown as text.
-pub trait TextCell {
+pub trait TextCell: Sized {
     fn text(&self) -> &str;
+
+    fn of_text(text: &str) -> Option<Self>;
 }
 
 macro_rules! text_cells {
-    ($($type:ty),+) => {$(
+    ($($type:ty => $make:expr),+) => {$(
         impl TextCell for $type {
             fn text(&self) -> &str {
                 self
             }
+
+            fn of_text(text: &str) -> Option<Self> {
+                Some($make(text))
+            }
         }
     )+};
 }
-text_cells!(String, Text, &'static str);
+text_cells!(String => String::from, Text => Text::from, Label => label::of);
 
 impl<T: TextCell> Cell for T {
     const DATA_TYPE: DataType = DataType::Utf8View;
@@ -75,6 +88,15 @@ impl<T: TextCell> Cell for T {
     {
         Arc::new(cells.map(|cell| cell.map(T::text)).collect::<StringViewArray>())
     }
+
+    fn at(array: &dyn Array, row: usize) -> Option<Self> {
+        T::of_text(known::<StringViewArray>(array, row)?.value(row))
+    }
+}
+
+/// The array, if it is of this type and has a value in this row.
+fn known<A: 'static>(array: &dyn Array, row: usize) -> Option<&A> {
+    array.as_any().downcast_ref().filter(|_| array.is_valid(row))
 }
 
 macro_rules! plain_cells {
@@ -84,6 +106,10 @@ macro_rules! plain_cells {
 
             fn array<'a>(cells: impl Iterator<Item = Option<&'a Self>>) -> ArrayRef {
                 Arc::new(cells.map(|cell| cell.copied()).collect::<$array>())
+            }
+
+            fn at(array: &dyn Array, row: usize) -> Option<Self> {
+                Some(known::<$array>(array, row)?.value(row))
             }
         }
     )+};
@@ -98,6 +124,10 @@ impl<T: Cell> Cell for Option<T> {
         Self: 'a,
     {
         T::array(cells.map(|cell| cell.and_then(Option::as_ref)))
+    }
+
+    fn at(array: &dyn Array, row: usize) -> Option<Self> {
+        Some(T::at(array, row))
     }
 }
 
@@ -126,6 +156,17 @@ macro_rules! table {
 
             fn arrays(rows: &[Self]) -> Vec<$crate::table::ArrayRef> {
                 vec![$(<$type as $crate::table::Cell>::array(rows.iter().map(|row| Some(&row.$column)))),+]
+            }
+
+            // Inlined, so that it is compiled only for the few tables that are read back.
+            #[inline]
+            fn of_batch(batch: &$crate::table::RecordBatch) -> Option<Vec<Self>> {
+                let columns = [$(batch.column_by_name(stringify!($column))?),+];
+                let row = |row| {
+                    let mut columns = columns.iter();
+                    Some(Self { $($column: $crate::table::Cell::at(columns.next()?.as_ref(), row)?),+ })
+                };
+                (0..batch.num_rows()).map(row).collect()
             }
         }
     };

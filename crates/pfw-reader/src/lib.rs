@@ -20,11 +20,12 @@ mod writer;
 use std::path::{Path, PathBuf};
 
 pub use calls::classify;
+pub use decode::notes::Notes;
 use dft_model::{Candidate, Format, Recording, Request, Result};
 pub use facts::RunFacts;
 use memchr::memmem;
 pub use one_pass::{OnePass, OnePassSplit};
-pub use scan::{Scan, Split};
+pub use scan::{Decoded, Scan, ScratchPool, Split};
 pub use writer::{SideLine, Writer};
 
 pub const MAX_LINE_BYTES: usize = 64 << 20;

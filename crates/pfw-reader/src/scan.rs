@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use dft_model::{CHUNK_ROWS, Columns, Error, EventChunk, Progress, Recording, Result};
+use dft_model::{CHUNK_ROWS, Columns, Error, EventChunk, Progress, Recording, Result, wire};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +19,7 @@ use crate::text::{Buffer, GZIP_MAGIC, Records};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Split {
     pub(crate) input: u32,
-    #[serde(with = "any_bytes")]
+    #[serde(with = "wire::path")]
     pub(crate) path: PathBuf,
     /// As planned, so that a file that is still growing is read consistently.
     pub(crate) file_len: u64,
@@ -27,22 +27,6 @@ pub struct Split {
     /// Whether its file is the only input.
     pub(crate) alone: bool,
     pub(crate) range: Range<u64>,
-}
-
-/// Serde's own form of a path has to be UTF-8.
-mod any_bytes {
-    use std::ffi::OsString;
-    use std::path::{Path, PathBuf};
-
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-    pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
-        path.as_os_str().serialize(serializer)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
-        OsString::deserialize(deserializer).map(PathBuf::from)
-    }
 }
 
 /// How work is cut up. Results do not depend on it.
@@ -70,7 +54,8 @@ pub struct Scan {
     pub(crate) tuning: Tuning,
 }
 
-pub(crate) struct Decoded {
+/// What one split holds. Its ids are its own, and its times are in the trace's unit.
+pub struct Decoded {
     pub chunks: Vec<EventChunk>,
     pub notes: Notes,
 }
@@ -125,6 +110,11 @@ impl Scan {
         self.splits.iter().map(|split| split.range.end - split.range.start).sum()
     }
 
+    /// A scan of one of the splits, for another process.
+    pub fn only(&self, index: usize) -> Self {
+        Self { splits: vec![self.splits[index].clone()], ..*self }
+    }
+
     /// Reads everything, on the current rayon pool.
     pub fn read(&mut self, progress: &Progress) -> Result<(Recording, RunFacts)> {
         // Aggregates and commands name files whichever columns the events need.
@@ -132,10 +122,18 @@ impl Scan {
         progress.begin(self.bytes());
         let scratch = ScratchPool::default();
         let decode = |index| self.decode(index, &scratch, progress);
-        let mut decoded =
-            (0..self.splits.len()).into_par_iter().with_max_len(1).map(decode).collect::<Result<Vec<_>>>()?;
+        let decoded = (0..self.splits.len()).into_par_iter().with_max_len(1).map(decode).collect::<Result<_>>()?;
         drop(scratch);
+        self.settle(decoded, progress)
+    }
 
+    /// Whether [`settle`](Self::settle) finds the same facts if events are left out of the chunks.
+    pub fn settles_by_notes(&self, decoded: &[Decoded]) -> bool {
+        facts::follow_from_notes(&self.splits, &decoded.iter().map(|decoded| &decoded.notes).collect::<Vec<_>>())
+    }
+
+    /// Makes a recording of all the splits.
+    pub fn settle(&mut self, mut decoded: Vec<Decoded>, progress: &Progress) -> Result<(Recording, RunFacts)> {
         let mixed = self.splits.iter().zip(&decoded).filter(|(split, decoded)| !split.gzip && decoded.notes.holds_gzip);
         let mixed: Vec<u32> = mixed.map(|(split, _)| split.input).collect();
         if !mixed.is_empty() {
@@ -154,14 +152,14 @@ impl Scan {
         Ok(facts.apply(index, self.decode(index, &ScratchPool::default(), &Progress::default())?.chunks))
     }
 
-    fn decode(&self, index: usize, scratch: &ScratchPool, progress: &Progress) -> Result<Decoded> {
+    pub fn decode(&self, index: usize, scratch: &ScratchPool, progress: &Progress) -> Result<Decoded> {
         let mut reader = SplitReader::open(self, index, scratch)?;
         let mut chunks = Vec::new();
         while reader.fill_chunk(progress)? {
             // A copy is exactly as large as its rows, and the working chunk stays warm in the cache.
             chunks.push(reader.builder.chunk.compacted());
         }
-        Ok(Decoded { chunks, notes: reader.close(scratch) })
+        Ok(Decoded { chunks, notes: dft_memory::bulk(|| reader.close(scratch)) })
     }
 }
 
@@ -174,7 +172,7 @@ struct Scratch {
 }
 
 #[derive(Default)]
-pub(crate) struct ScratchPool(Mutex<Vec<Scratch>>);
+pub struct ScratchPool(Mutex<Vec<Scratch>>);
 
 pub(crate) struct SplitReader {
     /// None after the last record.

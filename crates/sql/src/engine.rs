@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::DataFusionError;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
@@ -18,7 +18,7 @@ use tokio::runtime::Runtime;
 
 use crate::errors::from_engine;
 use crate::provider::{Function, Provider};
-use crate::{BATCH_ROWS, Table, TableFunction};
+use crate::{BATCH_ROWS, Cluster, Table, TableFunction};
 
 #[derive(Clone)]
 pub struct Engine {
@@ -39,21 +39,37 @@ impl Statement {
     }
 }
 
+/// The settings and functions that queries have, here and on a cluster.
+pub fn session(mut config: SessionConfig, threads: usize) -> Result<SessionState, DataFusionError> {
+    let options = config.options_mut();
+    options.catalog.information_schema = true;
+    // Our scans already have a partition for each thread.
+    options.optimizer.enable_round_robin_repartition = false;
+    // This dialect has `order by all` and `* exclude (...)`.
+    options.sql_parser.dialect = datafusion::config::Dialect::DuckDB;
+    let builder = SessionStateBuilder::new()
+        .with_config(config.with_batch_size(BATCH_ROWS))
+        .with_runtime_env(crate::spill::runtime(threads)?);
+    let mut state = builder.with_default_features().build();
+    datafusion_functions_json::register_all(&mut state)?;
+    Ok(state)
+}
+
 impl Engine {
     /// Queries stop once `progress` is cancelled.
     pub fn new(threads: usize, progress: Arc<Progress>) -> Result<Self> {
+        Self::with_cluster(threads, progress, None)
+    }
+
+    pub fn with_cluster(threads: usize, progress: Arc<Progress>, cluster: Option<&dyn Cluster>) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_time().build();
         let runtime = runtime.map_err(|cause| Error::Query(format!("cannot start threads: {cause}")))?;
-        let mut config = SessionConfig::new().with_target_partitions(threads).with_batch_size(BATCH_ROWS);
-        config.options_mut().catalog.information_schema = true;
-        // Our scans already have a partition for each thread.
-        config.options_mut().optimizer.enable_round_robin_repartition = false;
-        // This dialect has `order by all` and `* exclude (...)`.
-        config.options_mut().sql_parser.dialect = datafusion::config::Dialect::DuckDB;
-        let mut engine =
-            Self { context: SessionContext::new_with_config(config), runtime: Arc::new(runtime), progress };
-        datafusion_functions_json::register_all(&mut engine.context).map_err(|error| from_engine(&error, &[]))?;
-        Ok(engine)
+        let state = session(SessionConfig::new().with_target_partitions(threads), threads);
+        let mut state = state.map_err(|error| from_engine(&error, &[]))?;
+        if let Some(cluster) = cluster {
+            state = cluster.attach(state.into(), Arc::clone(&progress)).build();
+        }
+        Ok(Self { context: SessionContext::new_with_state(state), runtime: Arc::new(runtime), progress })
     }
 
     fn error(&self, error: &DataFusionError) -> Error {

@@ -4,7 +4,7 @@ use arrow::error::ArrowError;
 use datafusion::common::{DataFusionError, SchemaError};
 use dft_model::Error;
 
-pub(crate) fn into_engine(error: Error) -> DataFusionError {
+pub fn into_engine(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }
 
@@ -13,7 +13,7 @@ pub(crate) fn from_arrow(error: ArrowError) -> Error {
 }
 
 /// `tables` are the names to suggest from.
-pub(crate) fn from_engine(error: &DataFusionError, tables: &[String]) -> Error {
+pub fn from_engine(error: &DataFusionError, tables: &[String]) -> Error {
     let root = error.find_root();
     Error::Query(match root {
         DataFusionError::External(cause) if let Some(ours) = cause.downcast_ref::<Error>() => return ours.duplicate(),

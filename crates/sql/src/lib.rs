@@ -1,18 +1,23 @@
 //! DataFusion behind a small interface.
 //!
-//! Code that names DataFusion's types compiles slowly, so it all lives here and the analyses rebuild in seconds.
+//! Code that names DataFusion's types compiles slowly, so the analyses name none.
 
 mod arrows;
+mod cluster;
 mod engine;
-mod errors;
+pub mod errors;
 mod provider;
+pub mod scan;
+mod spill;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+pub use cluster::{Cluster, Messages, Recipes, Worker};
 use dft_model::Result;
-pub use engine::{Engine, Rows, Statement};
+pub use engine::{Engine, Rows, Statement, session};
 
 pub const BATCH_ROWS: usize = 8192;
 
@@ -23,6 +28,19 @@ pub trait Table: Send + Sync {
 
     /// Prepares to read these columns of the schema, in this order.
     fn scan(&self, columns: &[usize]) -> Result<Pieces>;
+
+    /// As [`scan`](Self::scan), for a query, which has more ways to read.
+    fn reading(&self, columns: &[usize]) -> Result<Reading> {
+        self.scan(columns).map(Reading::Pieces)
+    }
+}
+
+pub enum Reading {
+    Pieces(Pieces),
+    /// Pieces that the executors of a cluster make.
+    Remote(Recipes),
+    /// Each file's absolute path and size. They hold at least the table's columns.
+    Parquet(Vec<(PathBuf, u64)>),
 }
 
 /// Parts of a table that can be read independently, in any order and more than once.

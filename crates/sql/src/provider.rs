@@ -1,30 +1,25 @@
-//! Presents a [`Table`] to DataFusion as a file source, one file a piece.
-//!
-//! File sources get work stealing between partitions, and are the only scans that a cluster can divide.
+//! Presents a [`Table`] to DataFusion.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableFunctionArgs, TableFunctionImpl, TableProvider};
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, plan_err};
+use datafusion::datasource::file_format::FileFormat;
+use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::{
-    FileGroup, FileOpenFuture, FileOpener, FileScanConfig, FileScanConfigBuilder, FileSource,
-};
-use datafusion::datasource::source::DataSourceExec;
-use datafusion::datasource::table_schema::TableSchema;
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::{Expr, TableType};
-use datafusion::object_store::ObjectStore;
-use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
-use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
-use futures::{FutureExt, StreamExt};
+use datafusion::object_store::path::Path;
+use datafusion::physical_plan::ExecutionPlan;
 
 use crate::errors::into_engine;
-use crate::{Pieces, Table, TableFunction};
+use crate::scan::{OnCluster, Origin, PIECES_A_TASK, PieceSource, dealt};
+use crate::{Reading, Table, TableFunction};
 
 pub(crate) struct Provider(pub Arc<dyn Table>);
 
@@ -53,73 +48,44 @@ impl TableProvider for Provider {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let schema = self.schema();
         let columns = projection.cloned().unwrap_or_else(|| (0..schema.fields().len()).collect());
-        let pieces = self.0.scan(&columns).map_err(into_engine)?;
         // With a bare limit one partition reads from the start, so that the same rows come each time.
-        let partitions = if limit.is_some() { 1 } else { state.config().target_partitions() };
-        let partitions = partitions.clamp(1, pieces.count.max(1));
-        let group = |first| {
-            let files =
-                (first..pieces.count).step_by(partitions).map(|index| PartitionedFile::new(index.to_string(), 1));
-            FileGroup::new(files.collect())
+        let partitions = |usual| if limit.is_some() { 1 } else { usual };
+        let (projected, threads) = (Arc::new(schema.project(&columns)?), state.config().target_partitions());
+        let source = match self.0.reading(&columns).map_err(into_engine)? {
+            Reading::Pieces(pieces) => PieceSource::new(projected, pieces, None),
+            Reading::Remote(recipes) => PieceSource::remote(projected, Origin::Table(recipes)),
+            Reading::Parquet(files) => {
+                let tasks = threads.max(files.len() / PIECES_A_TASK);
+                let on_cluster = state.config().get_extension::<OnCluster>().is_some();
+                let partitions = partitions(if on_cluster { tasks } else { threads });
+                return parquet(state, schema, columns, &files, partitions, limit).await;
+            }
         };
-        let groups = (0..partitions).map(group).collect();
-        let schema = TableSchema::from(Arc::new(schema.project(&columns)?));
-        let source = Arc::new(PieceSource { schema, pieces, metrics: ExecutionPlanMetricsSet::new() });
-        let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), source);
-        Ok(DataSourceExec::from_data_source(config.with_file_groups(groups).with_limit(limit).build()))
+        let groups = dealt(0..source.pieces.count, partitions(source.partitions(threads)));
+        Ok(source.plan(groups, limit))
     }
 }
 
-#[derive(Clone)]
-struct PieceSource {
-    schema: TableSchema,
-    pieces: Pieces,
-    metrics: ExecutionPlanMetricsSet,
-}
-
-impl FileSource for PieceSource {
-    fn create_file_opener(&self, _: Arc<dyn ObjectStore>, _: &FileScanConfig, _: usize) -> Result<Arc<dyn FileOpener>> {
-        Ok(Arc::new(self.clone()))
-    }
-
-    fn table_schema(&self) -> &TableSchema {
-        &self.schema
-    }
-
-    fn with_batch_size(&self, _: usize) -> Arc<dyn FileSource> {
-        Arc::new(self.clone())
-    }
-
-    fn metrics(&self) -> &ExecutionPlanMetricsSet {
-        &self.metrics
-    }
-
-    fn file_type(&self) -> &str {
-        "trace"
-    }
-
-    fn supports_repartitioning(&self) -> bool {
-        false
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-}
-
-impl FileOpener for PieceSource {
-    fn open(&self, file: PartitionedFile) -> Result<FileOpenFuture> {
-        let Ok(index) = file.object_meta.location.as_ref().parse() else { return plan_err!("not a piece: {file:?}") };
-        let open = Arc::clone(&self.pieces.open);
-        Ok(async move {
-            let batches = open(index).map_err(into_engine)?;
-            Ok(futures::stream::iter(batches.map(|batch| batch.map_err(into_engine))).boxed())
-        }
-        .boxed())
-    }
+async fn parquet(
+    state: &dyn Session,
+    schema: SchemaRef,
+    columns: Vec<usize>,
+    files: &[(PathBuf, u64)],
+    partitions: usize,
+    limit: Option<usize>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let file = |(path, bytes): &(PathBuf, u64)| {
+        let mut file = PartitionedFile::new("", *bytes);
+        file.object_meta.location = Path::from_absolute_path(path)?;
+        Ok(file)
+    };
+    let groups = dealt(files.iter().map(file).collect::<Result<Vec<_>>>()?, partitions);
+    let format = ParquetFormat::new().with_options(state.default_table_options().parquet);
+    let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), format.file_source(schema.into()))
+        .with_file_groups(groups.into_iter().map(FileGroup::new).collect())
+        .with_projection_indices(Some(columns))?
+        .with_limit(limit);
+    format.create_physical_plan(state, config.build()).await
 }
 
 pub(crate) struct Function(pub TableFunction);

@@ -13,21 +13,30 @@ use crate::output::write_whole;
 
 named_enum! {
     pub enum ExportFormat {
+        Parquet = "parquet",
         Perfetto = "perfetto",
         Flamegraph = "flamegraph",
     }
 }
 
-/// Returns what a reader of the output should know. The output is compressed if its name ends in `.gz`.
+/// Returns what a reader of the output should know. A file is compressed if its name ends in `.gz`.
 pub fn export(trace: &Trace, format: ExportFormat, output: &Path) -> Result<Vec<String>> {
-    let extension = output.extension().unwrap_or_default();
+    match format {
+        ExportFormat::Parquet => crate::store::export(trace, output).map(|()| Vec::new()),
+        ExportFormat::Perfetto => to_file(trace, output, |out| {
+            perfetto::write(&*trace.job_with(Columns::ALL)?, trace.progress(), output, out)
+        }),
+        ExportFormat::Flamegraph => {
+            let drawn = output.extension().is_some_and(|extension| extension == "svg");
+            to_file(trace, output, |out| flamegraph::write(&*trace.job()?, drawn, output, out))
+        }
+    }
+}
+
+fn to_file<T>(trace: &Trace, output: &Path, write: impl FnOnce(&mut dyn Write) -> Result<T>) -> Result<T> {
     write_whole(output, trace.inputs(), |file| {
-        let write = |out: &mut dyn Write| match format {
-            ExportFormat::Perfetto => perfetto::write(&*trace.job_with(Columns::ALL)?, trace.progress(), output, out),
-            ExportFormat::Flamegraph => flamegraph::write(&*trace.job()?, extension == "svg", output, out),
-        };
         let mut file = BufWriter::with_capacity(1 << 20, file);
-        let notes = if extension == "gz" {
+        let notes = if output.extension().is_some_and(|extension| extension == "gz") {
             let mut encoder = flate2::write::GzEncoder::new(&mut file, flate2::Compression::fast());
             let notes = write(&mut encoder)?;
             encoder.finish().map_err(Error::io(output))?;

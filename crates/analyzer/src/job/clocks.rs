@@ -10,6 +10,7 @@ use dft_model::{Map, Problem, Recording, Severity, Text};
 use crate::training::{EpochWindows, Marks, Roles};
 use crate::units;
 
+pub(super) const PROBLEM: &str = "clock_offset";
 /// Smaller differences are as likely to be real delays.
 const LEAST_OFFSET_NS: i64 = 1_000_000;
 
@@ -55,13 +56,7 @@ pub(super) fn align(recording: &mut Recording, epochs: &EpochWindows, marks: &Ma
         let detail = format!(
             "the clock of host {host} is {amount} {direction}; job-wide figures use aligned clocks, and events keep the raw times"
         );
-        recording.problems.push(Problem {
-            source: None,
-            kind: "clock_offset",
-            severity: Severity::Note,
-            count: 1,
-            detail,
-        });
+        recording.problems.push(Problem { source: None, kind: PROBLEM, severity: Severity::Note, count: 1, detail });
     }
     let host = |thread: &dft_model::Thread| recording.processes[thread.process as usize].host.as_ref();
     recording.threads.iter().map(|thread| host(thread).and_then(offset).unwrap_or(0)).collect()

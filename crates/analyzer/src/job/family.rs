@@ -4,17 +4,26 @@ use dft_model::{Map, Process, Recording, Text};
 use rayon::prelude::*;
 
 use super::ancestors;
+use crate::intervals::Interval;
 use crate::training::EpochWindows;
 
-/// Widens each process to cover its records, and sorts the processes. Returns which have times of their own;
-/// the others have only counter samples or aggregates, whose times say little about the job.
-pub(super) fn measure_and_sort(recording: &mut Recording) -> Vec<bool> {
-    fn widen(process: &mut Process, start: i64, end: i64) {
-        process.start_ns = Some(process.start_ns.map_or(start, |known| known.min(start)));
-        process.end_ns = process.end_ns.max(Some(end));
+/// The values of `rank_source` for ranks that no input states: of an epoch's owner, a root, and a descendant.
+pub(super) const INFERRED: [&str; 3] = ["epoch owner", "root process", "ancestor"];
+
+/// For each process, from the first to the last moment that the input states or its events have.
+pub(crate) fn lifetimes(recording: &Recording) -> Vec<Option<Interval>> {
+    let stated = |process: &Process| process.start_ns.map(|start| (start, process.end_ns.unwrap_or(start)));
+    let mut lives: Vec<_> = recording.processes.iter().map(stated).collect();
+    for (thread, (start, end)) in extents(recording) {
+        let life = &mut lives[recording.process_of(thread)];
+        *life = Some(life.map_or((start, end), |life| (life.0.min(start), life.1.max(end))));
     }
-    let Recording { processes, threads, events, aggregates, samples, .. } = recording;
-    let extents = events.par_iter().flat_map_iter(|chunk| {
+    lives
+}
+
+/// Of each thread in each chunk.
+fn extents(recording: &Recording) -> Vec<(u32, Interval)> {
+    let extents = recording.events.par_iter().flat_map_iter(|chunk| {
         let mut extents: Map<u32, (i64, i64)> = Map::default();
         let mut first = 0;
         for same in chunk.thread.chunk_by(u32::eq) {
@@ -25,7 +34,19 @@ pub(super) fn measure_and_sort(recording: &mut Recording) -> Vec<bool> {
         }
         extents
     });
-    for (thread, (start, end)) in extents.collect::<Vec<_>>() {
+    extents.collect()
+}
+
+/// Widens each process to cover its records, and sorts the processes. Returns which have times of their own;
+/// the others have only counter samples or aggregates, whose times say little about the job.
+pub(super) fn measure_and_sort(recording: &mut Recording) -> Vec<bool> {
+    fn widen(process: &mut Process, start: i64, end: i64) {
+        process.start_ns = Some(process.start_ns.map_or(start, |known| known.min(start)));
+        process.end_ns = process.end_ns.max(Some(end));
+    }
+    let extents = extents(recording);
+    let Recording { processes, threads, aggregates, samples, .. } = recording;
+    for (thread, (start, end)) in extents {
         widen(&mut processes[threads[thread as usize].process as usize], start, end);
     }
     let timed: Vec<bool> = processes.iter().map(|process| process.start_ns.is_some()).collect();
@@ -95,13 +116,13 @@ pub(super) fn assign_ranks(
     if members.iter().all(|&index| processes[index].rank.is_none()) {
         let owners: Vec<usize> = epochs.owners().collect();
         let (leaders, source) = match owners.is_empty() {
-            false => (owners, "epoch owner"),
-            true => (members.iter().copied().filter(|&index| parents[index].is_none()).collect(), "root process"),
+            false => (owners, INFERRED[0]),
+            true => (members.iter().copied().filter(|&index| parents[index].is_none()).collect(), INFERRED[1]),
         };
         let source = Text::from(source);
         leaders.into_iter().zip(0..).for_each(|(index, rank)| processes[index].rank = Some((rank, source.clone())));
     }
-    let source = Text::from("ancestor");
+    let source = Text::from(INFERRED[2]);
     for index in members {
         if processes[index].rank.is_none() {
             let rank = ancestors(parents, index).find_map(|ancestor| processes[ancestor].rank.as_ref());

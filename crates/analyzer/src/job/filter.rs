@@ -1,15 +1,16 @@
 //! Narrows a job to a time window, some ranks or hosts, or files under some paths.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use arrow::array::BooleanArray;
-use dft_model::{Error, Process, Recording, Result};
+use dft_model::{Error, EventChunk, Kind, Process, Recording, Result};
+use serde::{Deserialize, Serialize};
 
 use super::{Job, retain_events};
 use crate::units;
 
 /// Empty lists and missing bounds keep everything.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Filter {
     /// Keeps what starts in `from_ns..to_ns`, counted from the job's start.
     pub from_ns: Option<i64>,
@@ -42,6 +43,52 @@ impl Filter {
 pub(super) enum Target {
     NotIo,
     Io(Option<u32>),
+}
+
+impl Target {
+    fn of(kind: &Kind, file: Option<u32>) -> Self {
+        if kind.io.is_some() { Self::Io(file) } else { Self::NotIo }
+    }
+}
+
+/// A filter, in terms of one job's ids and clocks.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Sieve {
+    threads: Vec<bool>,
+    /// On the aligned clock, with each thread's offset from that.
+    window: Option<(Range<i64>, Vec<i64>)>,
+    files: Option<Vec<bool>>,
+}
+
+impl Sieve {
+    pub fn of_threads(threads: Vec<bool>) -> Self {
+        Self { threads, window: None, files: None }
+    }
+
+    pub fn needs_files(&self) -> bool {
+        self.files.is_some()
+    }
+
+    #[inline]
+    fn keeps(&self, thread: u32, time: Option<i64>, target: Target) -> bool {
+        let on_path = match (target, &self.files) {
+            (Target::Io(file), Some(files)) => file.is_some_and(|file| files[file as usize]),
+            _ => true,
+        };
+        let in_window = |(time, (window, offsets)): (i64, &(Range<i64>, Vec<i64>))| {
+            window.contains(&(time - offsets[thread as usize]))
+        };
+        self.threads[thread as usize] && time.zip(self.window.as_ref()).is_none_or(in_window) && on_path
+    }
+
+    pub fn sift(&self, chunk: &mut EventChunk, kinds: &[Kind]) {
+        chunk.retain(&flags(chunk, kinds, |thread, time, target| self.keeps(thread, time, target)));
+    }
+}
+
+fn flags(chunk: &EventChunk, kinds: &[Kind], keep: impl Fn(u32, Option<i64>, Target) -> bool) -> Vec<bool> {
+    let target = |row: usize| Target::of(&kinds[chunk.kind[row] as usize], chunk.file_at(row));
+    (0..chunk.len()).map(|row| keep(chunk.thread[row], Some(chunk.start[row]), target(row))).collect()
 }
 
 impl Job {
@@ -85,17 +132,14 @@ impl Job {
                 self.selected[thread.process as usize] = true;
             }
         }
-        let files: Vec<bool> =
-            self.files.iter().map(|file| filter.paths.iter().any(|prefix| file.starts_with(prefix))).collect();
-        let offsets = &self.clock_offsets;
-        retain_records(&mut self.recording, |thread, time, target| {
-            let on_path = match target {
-                Target::Io(file) if !filter.paths.is_empty() => file.is_some_and(|file| files[file as usize]),
-                _ => true,
-            };
-            let in_window = time.is_none_or(|time| (from..to).contains(&(time - offsets[thread as usize])));
-            threads[thread as usize] && in_window && on_path
-        });
+        let is_on_path = |file: &str| filter.paths.iter().any(|prefix| file.starts_with(prefix));
+        let sieve = Sieve {
+            threads,
+            window: Some((from..to, self.clock_offsets.clone())),
+            files: (!filter.paths.is_empty()).then(|| self.files.iter().map(is_on_path).collect()),
+        };
+        retain_records(&mut self.recording, |thread, time, target| sieve.keeps(thread, time, target));
+        (self.sieve, self.whole) = (Some(sieve), false);
 
         if only.is_some() || !(filter.ranks.is_empty() && filter.hosts.is_empty()) {
             self.span = self.extent(&self.selected);
@@ -120,14 +164,9 @@ impl Job {
 
 /// Keeps the records that `keep` accepts, given their thread, their time if they have one, and their target.
 pub(super) fn retain_records(recording: &mut Recording, keep: impl Fn(u32, Option<i64>, Target) -> bool + Sync) {
-    let is_io: Vec<bool> = recording.kinds.iter().map(|kind| kind.io.is_some()).collect();
-    let target = |kind: u32, file| if is_io[kind as usize] { Target::Io(file) } else { Target::NotIo };
-    retain_events(recording, |_, chunk| {
-        let row =
-            |row: usize| keep(chunk.thread[row], Some(chunk.start[row]), target(chunk.kind[row], chunk.file_at(row)));
-        (0..chunk.len()).map(row).collect()
-    });
-    recording.aggregates.retain(|a| keep(a.thread, Some(a.start_ns), target(a.kind, a.file)));
+    let kinds = recording.kinds.to_vec();
+    retain_events(recording, |_, chunk| flags(chunk, &kinds, &keep));
+    recording.aggregates.retain(|a| keep(a.thread, Some(a.start_ns), Target::of(&kinds[a.kind as usize], a.file)));
     recording.counters.retain(|c| keep(c.thread, None, Target::Io(c.file)));
     recording.access.retain(|a| keep(a.totals.thread, None, Target::Io(a.totals.file)));
     recording.heatmaps.retain(|h| keep(h.thread, None, Target::Io(None)));

@@ -4,19 +4,23 @@ mod clocks;
 mod family;
 mod filter;
 mod runs;
+mod stored;
 
 use std::sync::OnceLock;
 
 use dft_model::{EventChunk, Process, Recording, Result};
+pub(crate) use family::lifetimes;
 pub use filter::Filter;
+pub(crate) use filter::Sieve;
 use rayon::prelude::*;
 pub use runs::RunChoice;
 pub(crate) use runs::runs_of;
+use serde::{Deserialize, Serialize};
 
 use crate::intervals::Interval;
 use crate::training::{EpochWindows, Marks, RolePatterns, Roles, StepWindows};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Options {
     pub run: RunChoice,
     pub filter: Filter,
@@ -24,11 +28,15 @@ pub struct Options {
 }
 
 /// Dereferences to its [`Recording`], whose processes are sorted by host and pid and have their ranks filled in.
-#[derive(Clone)]
+///
+/// A store holds this and the types within it by their field names, so a change to one is a change of its format.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Job {
     recording: Recording,
     /// For each process, whether the chosen run and the filters include it.
     selected: Vec<bool>,
+    /// For each process, whether it has times of its own, and not only those of samples and aggregates.
+    timed: Vec<bool>,
     /// For each process.
     pub parents: Vec<Option<u32>>,
     /// For each thread, how far its host's clock is ahead of the job's.
@@ -39,7 +47,13 @@ pub struct Job {
     pub first_ns: i64,
     pub roles: Roles,
     pub epochs: EpochWindows,
+    #[serde(with = "stored::once")]
     steps: OnceLock<StepWindows>,
+    /// Whether a filter has left nothing out.
+    whole: bool,
+    /// Of the latest filter.
+    #[serde(skip)]
+    sieve: Option<Sieve>,
     /// What was left out or adjusted, to be shown with every result.
     pub notes: Vec<String>,
 }
@@ -54,7 +68,7 @@ impl std::ops::Deref for Job {
 
 impl Job {
     pub fn new(mut recording: Recording, options: &Options) -> Result<Self> {
-        let with_events = family::measure_and_sort(&mut recording);
+        let timed = family::measure_and_sort(&mut recording);
         let selected = runs::select(&mut recording, &options.run)?;
         let parents = family::parents(&recording, &selected);
         let roles = Roles::of(&recording, &options.roles)?;
@@ -66,6 +80,7 @@ impl Job {
         let mut job = Self {
             recording,
             selected,
+            timed,
             parents,
             clock_offsets,
             span: None,
@@ -73,9 +88,11 @@ impl Job {
             roles,
             epochs,
             steps: OnceLock::new(),
+            whole: true,
+            sieve: None,
             notes: Vec::new(),
         };
-        job.span = job.extent(&with_events).or_else(|| job.extent(&job.selected));
+        job.span = job.extent(&job.timed).or_else(|| job.extent(&job.selected));
         job.first_ns = job.span.map_or(0, |(start, _)| start);
         job.apply(&options.filter)?;
         Ok(job)
@@ -166,6 +183,7 @@ impl Job {
     /// Keeps the events for which `keep`, given a chunk and its index, sets the flag. Ranks and epochs stay.
     pub fn retain_events(&mut self, keep: impl Fn(usize, &EventChunk) -> Vec<bool> + Sync) {
         self.steps();
+        self.whole = false;
         retain_events(&mut self.recording, keep);
     }
 
@@ -176,12 +194,7 @@ impl Job {
 }
 
 fn retain_events(recording: &mut Recording, keep: impl Fn(usize, &EventChunk) -> Vec<bool> + Sync) {
-    recording.events.par_iter_mut().enumerate().for_each(|(index, chunk)| {
-        let flags = keep(index, chunk);
-        if flags.contains(&false) {
-            chunk.retain(&flags);
-        }
-    });
+    recording.events.par_iter_mut().enumerate().for_each(|(index, chunk)| chunk.retain(&keep(index, chunk)));
     recording.events.retain(|chunk| !chunk.is_empty());
 }
 

@@ -3,11 +3,12 @@
 use std::fmt::Write;
 
 use dft_model::{Error, Process, Recording, Result, Text};
+use serde::{Deserialize, Serialize};
 
 use super::filter::retain_records;
 use crate::units;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum RunChoice {
     /// Fail if the inputs hold several runs.
     #[default]
@@ -25,8 +26,12 @@ impl From<&str> for RunChoice {
 
 /// The run ids, in order of their start.
 pub(crate) fn runs_of(recording: &Recording) -> Vec<Text> {
-    let mut runs: Vec<_> =
-        recording.processes.iter().filter_map(|process| Some((process.run.clone()?, process.start_ns))).collect();
+    let mut runs: Vec<_> = recording
+        .processes
+        .iter()
+        .filter(|process| !process.left_out)
+        .filter_map(|process| Some((process.run.clone()?, process.start_ns)))
+        .collect();
     runs.sort();
     runs.dedup_by(|later, first| later.0 == first.0);
     runs.sort_by_key(|&(_, start)| start);
@@ -45,8 +50,11 @@ pub(super) fn select(recording: &mut Recording, choice: &RunChoice) -> Result<Ve
             listing(recording, &runs)
         ))),
         RunChoice::Named(name) if runs.iter().any(|run| **run == **name) => {
-            let selected: Vec<bool> =
-                recording.processes.iter().map(|process| process.run.as_deref() == Some(name)).collect();
+            let selected: Vec<bool> = recording
+                .processes
+                .iter()
+                .map(|process| !process.left_out && process.run.as_deref() == Some(name))
+                .collect();
             let threads: Vec<bool> = recording.threads.iter().map(|thread| selected[thread.process as usize]).collect();
             retain_records(recording, |thread, _, _| threads[thread as usize]);
             Ok(selected)
@@ -58,7 +66,7 @@ pub(super) fn select(recording: &mut Recording, choice: &RunChoice) -> Result<Ve
             "there is no run {name}; the runs are:\n{}",
             listing(recording, &runs).trim_end()
         ))),
-        RunChoice::Single | RunChoice::All => Ok(vec![true; recording.processes.len()]),
+        RunChoice::Single | RunChoice::All => Ok(recording.processes.iter().map(|process| !process.left_out).collect()),
     }
 }
 

@@ -1,5 +1,6 @@
 //! The `events` table: compact chunks turned into Arrow, one requested column at a time.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, BooleanArray, Int64Array, RecordBatchOptions, StringViewArray, UInt32Array};
@@ -93,28 +94,8 @@ impl EventColumns {
 
     /// One piece for each chunk of the job's events, in order.
     pub fn of_job(self, job: Arc<Job>) -> Pieces {
-        let threads = || 0..job.threads.len() as u32;
-        let dictionary = |name| match name {
-            "process" => Some(array(threads().map(|thread| job.process_number(thread)))),
-            "host" => Some(array(threads().map(|thread| job.process(thread).host.clone()))),
-            "pid" => Some(array(threads().map(|thread| job.process(thread).pid))),
-            "tid" => Some(array(job.threads.iter().map(|thread| thread.tid))),
-            "rank" => Some(array(threads().map(|thread| job.rank(thread)))),
-            "file" => Some(Arc::new(StringViewArray::from_iter_values(job.files.iter())) as ArrayRef),
-            _ => kind_dictionary(name, &job.kinds),
-        };
-        let dictionaries: Arc<Dictionaries> = Arc::new(self.names().map(dictionary).collect());
-        if self.names().any(|name| name == "step") {
-            job.steps();
-        }
-        let count = job.events.len();
-        let open = move |index: usize| {
-            let (columns, job, dictionaries) = (self.clone(), Arc::clone(&job), Arc::clone(&dictionaries));
-            let starts = (0..job.events[index].len()).step_by(BATCH_ROWS);
-            let batch = move |start| Ok(columns.batch(&job.events[index], start, &dictionaries, Some((&job, index))));
-            Ok(Box::new(starts.map(batch)) as Batches)
-        };
-        Pieces { count, open: Arc::new(open) }
+        let events = JobEvents::new(self, Arc::clone(&job));
+        chunk_pieces(job, move |index, rows| events.batch(index, rows))
     }
 
     /// One piece for each split, decoded as it is read. The columns must be line-local.
@@ -135,24 +116,26 @@ impl EventColumns {
                     };
                     (start, dictionaries) = (0, columns.names().map(dictionary).collect());
                 }
-                start += BATCH_ROWS;
-                Ok(Some(columns.batch(split.chunk(), start - BATCH_ROWS, &dictionaries, None)))
+                let rows = start..split.chunk().len().min(start + BATCH_ROWS);
+                start = rows.end;
+                Ok(Some(columns.batch(split.chunk(), rows, &dictionaries, None, None)))
             };
             Ok(Box::new(std::iter::from_fn(move || next().transpose())) as Batches)
         };
         Pieces { count, open: Arc::new(open) }
     }
 
-    /// `job` holds the chunk, at that index, unless the chunk was streamed.
+    /// There is no `job` for a streamed chunk. `index` is the chunk's place in the job, if the job holds it.
     fn batch(
         &self,
         chunk: &EventChunk,
-        start: usize,
+        rows: Range<usize>,
         dictionaries: &Dictionaries,
-        job: Option<(&Arc<Job>, usize)>,
+        job: Option<&Arc<Job>>,
+        index: Option<usize>,
     ) -> RecordBatch {
-        let rows = start..chunk.len().min(start + BATCH_ROWS);
-        let whole = |column: fn(&EventChunk) -> &[i64]| match (job, &column(chunk)[rows.clone()]) {
+        let lender = job.zip(index);
+        let whole = |column: fn(&EventChunk) -> &[i64]| match (lender, &column(chunk)[rows.clone()]) {
             (Some((job, index)), values) if !values.contains(&NULL) => {
                 loans::integers(job, index, column, rows.clone())
             }
@@ -170,13 +153,16 @@ impl EventColumns {
                 ("file_offset", ..) => Arc::new(rows.map(|row| chunk.offset.get(row)).collect::<Int64Array>()),
                 ("id", ..) => Arc::new(rows.map(|row| chunk.id.get(row)).collect::<Int64Array>()),
                 ("failed", ..) => Arc::new(chunk.failed[rows].iter().collect::<BooleanArray>()),
-                ("args", _, Some((job, index))) => loans::args(job, index, rows),
-                ("epoch", _, Some((job, _))) => {
+                ("args", ..) => match lender {
+                    Some((job, index)) => loans::args(job, index, rows),
+                    None => Arc::new(StringViewArray::from_iter_values(rows.map(|row| chunk.args.get(row)))),
+                },
+                ("epoch", _, Some(job)) => {
                     let mut hint = 0;
                     let number = |row| job.epochs.number(job.epochs.slot(chunk, row, &mut hint)).unwrap_or(NULL);
                     integers(&rows.map(number).collect::<Vec<_>>())
                 }
-                ("step", _, Some((job, _))) => integers(&steps(job, chunk, rows)),
+                ("step", _, Some(job)) => integers(&steps(job, chunk, rows)),
                 _ => unreachable!("{name} is neither line-local nor given its facts"),
             }
         };
@@ -187,7 +173,61 @@ impl EventColumns {
     }
 }
 
-fn steps(job: &Job, chunk: &EventChunk, rows: std::ops::Range<usize>) -> Vec<i64> {
+/// Some columns of a job's events.
+pub(crate) struct JobEvents {
+    pub job: Arc<Job>,
+    columns: EventColumns,
+    dictionaries: Dictionaries,
+}
+
+impl JobEvents {
+    pub fn new(columns: EventColumns, job: Arc<Job>) -> Self {
+        let threads = || 0..job.threads.len() as u32;
+        let dictionary = |name| match name {
+            "process" => Some(array(threads().map(|thread| job.process_number(thread)))),
+            "host" => Some(array(threads().map(|thread| job.process(thread).host.clone()))),
+            "pid" => Some(array(threads().map(|thread| job.process(thread).pid))),
+            "tid" => Some(array(job.threads.iter().map(|thread| thread.tid))),
+            "rank" => Some(array(threads().map(|thread| job.rank(thread)))),
+            "file" => Some(Arc::new(StringViewArray::from_iter_values(job.files.iter())) as ArrayRef),
+            _ => kind_dictionary(name, &job.kinds),
+        };
+        let dictionaries = columns.names().map(dictionary).collect();
+        if columns.names().any(|name| name == "step") {
+            job.steps();
+        }
+        Self { job, columns, dictionaries }
+    }
+
+    /// Rows of the job's chunk with this index.
+    pub fn batch(&self, index: usize, rows: Range<usize>) -> RecordBatch {
+        self.columns.batch(&self.job.events[index], rows, &self.dictionaries, Some(&self.job), Some(index))
+    }
+
+    /// Rows of a chunk that belongs to the job and is kept elsewhere.
+    pub fn batch_of(&self, chunk: &EventChunk, rows: Range<usize>) -> RecordBatch {
+        self.columns.batch(chunk, rows, &self.dictionaries, Some(&self.job), None)
+    }
+}
+
+pub(crate) fn in_batches(rows: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..rows).step_by(BATCH_ROWS).map(move |start| start..rows.min(start + BATCH_ROWS))
+}
+
+/// One piece for each chunk of the job's events. `batch` is given a chunk's index, and some of its rows.
+pub(crate) fn chunk_pieces(
+    job: Arc<Job>,
+    batch: impl Fn(usize, Range<usize>) -> RecordBatch + Send + Sync + 'static,
+) -> Pieces {
+    let (count, batch) = (job.events.len(), Arc::new(batch));
+    let open = move |index: usize| {
+        let batch = Arc::clone(&batch);
+        Ok(Box::new(in_batches(job.events[index].len()).map(move |rows| Ok(batch(index, rows)))) as Batches)
+    };
+    Pieces { count, open: Arc::new(open) }
+}
+
+fn steps(job: &Job, chunk: &EventChunk, rows: Range<usize>) -> Vec<i64> {
     let (steps, mut hint) = (job.steps(), 0);
     let mut tagged =
         chunk.tags[chunk.tags.partition_point(|tags| (tags.row as usize) < rows.start)..].iter().peekable();

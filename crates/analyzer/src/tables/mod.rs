@@ -23,7 +23,7 @@ use crate::readings::{Reading, readings};
 use crate::summary::{CallTotals, Headline, LayerTraffic, Summary};
 use crate::system::{Phase, phases};
 use crate::training::{self, Epoch, RankEpoch, Step};
-use crate::{Answer, Job, Trace, units};
+use crate::{Answer, Job, Trace, remote, units};
 
 /// How many bins a timeline has at most, unless a width is given.
 pub const DEFAULT_BINS: usize = 100;
@@ -53,7 +53,12 @@ impl Computed {
                 units::counted(arguments.len() as i64, "argument")
             )));
         }
-        (self.compute)(trace, arguments)
+        // `diff` and `compare` read other traces than this one.
+        let is_of_trace = ![Change::TABLE.name, Run::TABLE.name].contains(&self.doc.name);
+        match trace.cluster().filter(|_| is_of_trace) {
+            Some(_) => remote::table(trace, self.doc.name, arguments),
+            None => (self.compute)(trace, arguments),
+        }
     }
 }
 
@@ -74,6 +79,15 @@ fn choice<T: std::str::FromStr<Err = Error>>(arguments: &[String], index: usize)
 /// Bins of the width that the first argument gives, or else of one that fits.
 fn bins(job: &Job, arguments: &[String]) -> Result<Bins> {
     io::choose_bins(job, arguments.first().map(|text| units::parse_duration(text)).transpose()?, DEFAULT_BINS)
+}
+
+/// Bins of this width, or else at most `count` of a round one.
+pub fn timeline(trace: &Trace, width_ns: Option<i64>, count: usize) -> Result<Answer> {
+    if trace.cluster().is_some() {
+        return remote::timeline(trace, width_ns, count);
+    }
+    let job = trace.job()?;
+    io::timeline(&job, io::choose_bins(&job, width_ns, count)?)
 }
 
 /// An argument that counts something; 1 if it is left out.

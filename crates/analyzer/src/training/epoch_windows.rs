@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use dft_model::{EventChunk, Map, Recording};
+use serde::{Deserialize, Serialize};
 
 use super::Role;
 use super::marks::{Mark, Marks};
@@ -11,7 +12,7 @@ use super::windows::{self, Draft, Place, Window, add_uncovered, from_tags, locat
 use crate::intervals::Interval;
 use crate::job::ancestors;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct EpochWindows {
     /// The distinct epoch numbers, in order. An index into these is a slot; one more stands for "no epoch".
     pub numbers: Vec<i64>,

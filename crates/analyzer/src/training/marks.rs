@@ -21,10 +21,7 @@ pub(crate) struct Marks(Vec<Vec<Mark>>);
 
 impl Marks {
     pub fn gather(recording: &Recording, roles: &Roles) -> Self {
-        let structural = |kind: u32| {
-            roles.is_barrier(kind) || roles.get(kind).is_some_and(|role| !matches!(role, Role::Sample | Role::Comm))
-        };
-        let wanted: Vec<bool> = (0..recording.kinds.len() as u32).map(structural).collect();
+        let wanted: Vec<bool> = (0..recording.kinds.len() as u32).map(|kind| roles.is_mark(kind)).collect();
         let on_gpu: dft_model::Set<u32> = recording.gpu_streams.iter().map(|stream| stream.thread).collect();
         let buckets = recording.events.par_iter().map(|chunk| {
             let mut bucket = Bucket::default();

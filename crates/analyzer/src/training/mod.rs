@@ -10,6 +10,7 @@ mod windows;
 
 pub use epoch_windows::EpochWindows;
 pub(crate) use marks::Marks;
+pub(crate) use roles::may_mark;
 pub use roles::{Role, RolePatterns, Roles};
 pub use step_windows::StepWindows;
 pub use tables::{Epoch, RankEpoch, Step, epochs, epochs_of, notes, rank_epochs, steps};

@@ -2,6 +2,7 @@
 
 use dft_model::{Error, Kind, Recording, Result, named_enum};
 use glob::Pattern;
+use serde::{Deserialize, Serialize};
 
 named_enum! {
     pub enum Role {
@@ -21,7 +22,7 @@ named_enum! {
 /// Globs on a region's name, category or `category/name`. Those given for a role replace its defaults.
 pub type RolePatterns = Vec<(Role, String)>;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Roles {
     of_kind: Vec<Option<Role>>,
     barriers: Vec<bool>,
@@ -52,8 +53,6 @@ impl Roles {
                 .filter(|(_, kind)| matches(kind))
                 .for_each(|(of, _)| *of = Some(*role));
         }
-        let is_barrier =
-            |kind: &Kind| matches!((&*kind.cat, &*kind.name), ("comm", "barrier") | ("MPI", "MPI_Barrier"));
         Ok(Self { of_kind, barriers: kinds.iter().map(is_barrier).collect() })
     }
 
@@ -64,6 +63,11 @@ impl Roles {
 
     pub fn has(&self, role: Role) -> bool {
         self.of_kind.contains(&Some(role))
+    }
+
+    /// Whether events of this kind help to find epochs, steps or clock offsets.
+    pub(crate) fn is_mark(&self, kind: u32) -> bool {
+        self.is_barrier(kind) || self.get(kind).is_some_and(Role::gives_structure)
     }
 
     pub(crate) fn is_barrier(&self, kind: u32) -> bool {
@@ -82,6 +86,21 @@ impl Roles {
         names.dedup();
         names
     }
+}
+
+impl Role {
+    fn gives_structure(self) -> bool {
+        !matches!(self, Self::Sample | Self::Comm)
+    }
+}
+
+fn is_barrier(kind: &Kind) -> bool {
+    matches!((&*kind.cat, &*kind.name), ("comm", "barrier") | ("MPI", "MPI_Barrier"))
+}
+
+/// Whether [`Roles::is_mark`] can hold for this kind without patterns, whatever other kinds the job has.
+pub(crate) fn may_mark(kind: &Kind) -> bool {
+    is_barrier(kind) || is_free_text_io(kind) || default_role(kind).is_some_and(Role::gives_structure)
 }
 
 /// Splits `epoch_3` or `ProfilerStep#3` into its stem and its number.

@@ -1,6 +1,7 @@
 //! Finds each training process's steps.
 
 use dft_model::EventChunk;
+use serde::{Deserialize, Serialize};
 
 use super::Role;
 use super::marks::{Mark, Marks};
@@ -10,7 +11,7 @@ use crate::intervals::Interval;
 use crate::job::{Job, ancestors};
 
 /// For each process, its own steps.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct StepWindows(Vec<Vec<Window>>);
 
 impl StepWindows {

@@ -3,7 +3,7 @@
 //! Ids in the columns are local to the split, and times are still in the trace's own unit.
 
 mod events;
-mod notes;
+pub(crate) mod notes;
 mod others;
 mod regions;
 

@@ -1,11 +1,13 @@
 //! What events other than I/O calls say besides their times: MPI's messages, and regions' places in the source.
 
 use dft_model::{Event, Text};
+use serde::{Deserialize, Serialize};
 
 use super::Builder;
 use crate::fields::{Fields, Key, Role};
 
 /// An MPI call that sent, received or took part in a collective, with local ids and times in the trace's unit.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct MpiNote {
     pub row: u64,
     pub thread: u32,
@@ -16,6 +18,7 @@ pub(crate) struct MpiNote {
     pub part: Part,
 }
 
+#[derive(Serialize, Deserialize)]
 pub(crate) enum Part {
     Send { to: u32, tag: u32, bytes: i64 },
     Receive { from: u32, tag: u32, bytes: i64, posted_ns_ago: i64 },

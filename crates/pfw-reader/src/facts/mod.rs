@@ -97,15 +97,33 @@ pub(crate) fn confirm_guess(splits: &[Split], notes: &[&Notes]) -> Option<Vec<Pr
     let writers = Writers::resolve(splits, notes);
     let threads = notes.iter().flat_map(|notes| &notes.threads);
     let units_hold = threads.zip(writers.iter()).all(|(thread, writer)| guess_unit(thread.first_ts) == writer.unit);
-    let all_text = !splits.iter().zip(notes).any(|(split, notes)| notes.holds_gzip && !split.gzip);
     let metadata = notes.iter().flat_map(|notes| &notes.metadata);
     let runs: Set<_> =
         metadata.filter(|record| record.name.as_deref() == Some("run_id")).map(|run| &run.value).collect();
-    let sound = units_hold && all_text && runs.len() <= 1 && repeats::Suspects::of(&writers, notes).is_empty();
+    let sound = units_hold && runs.len() <= 1 && read_once(splits, notes, &writers);
     sound.then(|| Problems::of_decoding(splits, notes).finish())
 }
 
+/// Whether the splits hold every event, and none twice.
+fn read_once(splits: &[Split], notes: &[&Notes], writers: &Writers) -> bool {
+    let all_text = !splits.iter().zip(notes).any(|(split, notes)| notes.holds_gzip && !split.gzip);
+    all_text && repeats::Suspects::of(writers, notes).is_empty()
+}
+
+/// Repeats are found by comparing events, and fractions of a time unit are listed by row.
+pub(crate) fn follow_from_notes(splits: &[Split], notes: &[&Notes]) -> bool {
+    notes.iter().all(|notes| notes.fractions.is_empty()) && read_once(splits, notes, &Writers::resolve(splits, notes))
+}
+
 impl RunFacts {
+    /// The facts for [`Scan::only`](crate::Scan::only). Without `files`, its events will name none.
+    pub fn only(&self, index: usize, files: bool) -> Self {
+        let facts = &self.splits[index];
+        Self {
+            splits: vec![SplitFacts { files: if files { facts.files.clone() } else { Vec::new() }, ..facts.clone() }],
+        }
+    }
+
     pub(crate) fn apply(&self, split: usize, mut chunks: Vec<EventChunk>) -> Vec<EventChunk> {
         let facts = &self.splits[split];
         let mut first = 0;
