@@ -9,6 +9,7 @@ use arrow::array::RecordBatch;
 use bytes::Bytes;
 use datafusion::config::ConfigOptions;
 use datafusion::execution::SessionStateBuilder;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::prelude::SessionConfig;
@@ -57,9 +58,9 @@ impl Client {
 impl Cluster for Client {
     fn attach(&self, mut session: SessionStateBuilder, progress: Arc<Progress>) -> SessionStateBuilder {
         let config = for_cluster(session.config().take().unwrap_or_default(), &self.secret);
-        session
-            .with_config(config.with_extension(Arc::new(OnCluster)))
-            .with_physical_optimizer_rule(Arc::new(Shipping { client: self.clone(), progress }))
+        let mut rules = PhysicalOptimizer::new().rules;
+        rules.insert(0, Arc::new(Shipping { client: self.clone(), progress }));
+        session.with_config(config.with_extension(Arc::new(OnCluster))).with_physical_optimizer_rules(rules)
     }
 
     fn gather(&self, parts: Vec<Bytes>, request: Bytes, progress: Arc<Progress>) -> Result<Messages<'static>> {

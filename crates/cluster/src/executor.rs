@@ -26,6 +26,7 @@ use dft_model::{Error, Result};
 use dft_sql::Worker;
 
 use crate::codec::Codec;
+use crate::failures::packed;
 use crate::steps::{Step, StepExec};
 use crate::submission::connect;
 use crate::{Log, MESSAGE_BYTES, PATIENCE, Secret, address, failure, for_cluster, listen, reachable_host, serve};
@@ -150,7 +151,7 @@ impl QueryStageExecutor for Task {
             }
             Err(cause) => (self.log)("failed", &format!("{self}: {cause}")),
         }
-        result
+        result.map_err(packed)
     }
 
     fn collect_plan_metrics(&self) -> Vec<MetricsSet> {

@@ -6,6 +6,7 @@
 mod client;
 mod codec;
 mod executor;
+mod failures;
 mod scheduler;
 mod secret;
 mod shipping;

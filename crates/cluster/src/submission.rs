@@ -23,6 +23,7 @@ use tokio::sync::oneshot;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::codec::Codec;
+use crate::failures::unpacked;
 use crate::{MESSAGE_BYTES, PATIENCE, Secret, failure, for_cluster, root_cause};
 
 const POLL: Duration = Duration::from_millis(10);
@@ -123,9 +124,7 @@ impl Submission<'_> {
                 Some(job_status::Status::Failed(job)) if job.error == "Cancelled" => {
                     return Err(failure(format!("the scheduler at {} has no executor", self.scheduler)));
                 }
-                Some(job_status::Status::Failed(job)) => {
-                    return Err(failure(format!("the job failed on the cluster: {}", job.error.trim())));
-                }
+                Some(job_status::Status::Failed(job)) => return Err(unpacked(&job.error)),
                 _ => tokio::time::sleep(POLL).await,
             }
         }

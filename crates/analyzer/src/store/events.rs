@@ -15,7 +15,7 @@ use bytes::Bytes;
 use dft_model::table::Row;
 use dft_model::{CHUNK_ROWS, Columns, Event, EventChunk, Map, NO_FILE, NULL, Result, table};
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use serde::{Deserialize, Serialize};
 
 use super::{checksum, damaged};
@@ -186,14 +186,4 @@ fn restore(
         chunks.push(chunk.compacted());
     }
     Some(())
-}
-
-/// The rows of one of the other tables.
-pub(super) fn rows_in<R: Row>(file: Bytes) -> Option<Vec<R>> {
-    let options = ArrowReaderOptions::new().with_schema(R::TABLE.schema());
-    let mut rows = Vec::new();
-    for batch in ParquetRecordBatchReaderBuilder::try_new_with_options(file, options).ok()?.build().ok()? {
-        rows.extend(R::of_batch(&batch.ok()?)?);
-    }
-    Some(rows)
 }

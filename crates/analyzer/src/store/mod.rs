@@ -1,5 +1,6 @@
 //! A job as a folder of Parquet tables, which other tools read directly and this one reads back to the same job.
 
+mod encoding;
 mod events;
 mod overlap;
 mod write;
@@ -116,7 +117,7 @@ impl Store {
     pub fn problems(&self) -> Result<Vec<Problem>> {
         let path = self.folder.join(Problem::TABLE.name).join(part_name(0));
         let bytes = std::fs::read(&path).map_err(|cause| damaged(&path, cause))?;
-        events::rows_in(bytes.into()).ok_or_else(|| damaged(&path, "not a table of problems"))
+        encoding::rows_in(bytes.into()).ok_or_else(|| damaged(&path, "not a table of problems"))
     }
 
     /// The job as it was exported. `events` are given if they have been read elsewhere.

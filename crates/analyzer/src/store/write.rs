@@ -4,15 +4,10 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
 use dft_model::{Columns, Error, Result, wire};
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::ArrowWriterOptions;
-use parquet::basic::{Compression, Encoding, ZstdLevel};
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use rayon::prelude::*;
 
+use super::encoding::parquet;
 use super::events::{BLOCK_ROWS, StoredRows};
 use super::{EVENTS, EventFile, JOB, MANIFEST, Manifest, Store, VERSION, checksum, part_name};
 use crate::darshan::RawTable;
@@ -37,11 +32,6 @@ const TABLES: [&str; 11] = [
 const DARSHAN_TABLES: [&str; 3] = ["darshan_logs", "darshan_modules", "darshan_mounts"];
 /// The events' files have the columns of this table too.
 const CALLS: &str = "calls";
-/// Columns whose values mostly climb in small steps.
-const ASCENDING: [&str; 8] = ["start_ns", "id", "call_id", "parent", "file_id", "time_ns", "send_ns", "recv_ns"];
-/// Columns whose ranges would exclude no row group, and cost time to find.
-const WITHOUT_STATISTICS: [&str; 8] =
-    ["args", "file", "parent_name", "thread_id", "kind_id", "file_id", "epoch_tag", "step_tag"];
 
 pub(crate) fn export(trace: &Trace, output: &Path) -> Result<()> {
     check_not_input(output, trace.inputs())?;
@@ -159,33 +149,4 @@ fn compressed(bytes: &[u8]) -> io::Result<Vec<u8>> {
     let mut compressor = zstd::bulk::Compressor::new(1)?;
     compressor.include_checksum(true)?;
     compressor.compress(bytes)
-}
-
-/// A file with a row group for each batch.
-fn parquet(schema: SchemaRef, row_groups: impl IntoIterator<Item = RecordBatch>) -> Result<Vec<u8>> {
-    let mut properties = WriterProperties::builder()
-        .set_compression(Compression::ZSTD(ZstdLevel::default()))
-        .set_statistics_enabled(EnabledStatistics::Chunk)
-        .set_offset_index_disabled(true)
-        .set_data_page_row_count_limit(BLOCK_ROWS)
-        .set_write_batch_size(8192);
-    for name in ASCENDING {
-        properties = properties
-            .set_column_dictionary_enabled(name.into(), false)
-            .set_column_encoding(name.into(), Encoding::DELTA_BINARY_PACKED);
-    }
-    for name in WITHOUT_STATISTICS {
-        properties = properties.set_column_statistics_enabled(name.into(), EnabledStatistics::None);
-    }
-    // Arrow's own schema would name string views, which older readers refuse.
-    let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
-    let write = || {
-        let mut writer = ArrowWriter::try_new_with_options(Vec::new(), schema, options)?;
-        for rows in row_groups {
-            writer.write(&rows)?;
-            writer.flush()?;
-        }
-        writer.into_inner()
-    };
-    write().map_err(|cause| Error::Query(format!("cannot write Parquet: {cause}")))
 }
