@@ -169,3 +169,12 @@ def test_every_column_name_works_unquoted():
     script = "".join(f"select {column} from {table} where {column} is null and false;\n" for table, column in columns)
     out = run("shell", EXAMPLE, "--format", "csv", input=script).stdout
     assert out.splitlines() == [column for _, column in columns]
+
+
+def test_order_by_all_takes_any_expression(tmp_path):
+    log = Log(1)
+    for name in "abbccc":
+        log.event(name, "app", 1, 1)
+    path, counts = log.save(tmp_path), "select count(*), upper(name) from events where cat = 'app' group by all"
+    assert sql(f"{counts} order by all desc", path) == [(3, "C"), (2, "B"), (1, "A")]
+    assert sql(f"{counts} union all select 2, 'A' order by all", path) == [(1, "A"), (2, "A"), (2, "B"), (3, "C")]

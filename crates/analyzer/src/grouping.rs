@@ -1,31 +1,43 @@
 //! Sorts items into numbered groups, in parallel, for work that needs a whole group at once.
+//!
+//! Items are sorted into bands of groups first, so that each step works within the processor's cache.
+
+use std::ops::Range;
 
 use rayon::prelude::*;
+
+const BANDS: usize = 128;
 
 /// The items that one chunk of events yields.
 pub(crate) struct Bucket<T> {
     items: Vec<T>,
     /// Each stretch of items of one group: the group, and where it starts.
     stretches: Vec<(u32, u32)>,
+    is_sealed: bool,
 }
 
 impl<T> Default for Bucket<T> {
     fn default() -> Self {
-        Self { items: Vec::new(), stretches: Vec::new() }
+        Self { items: Vec::new(), stretches: Vec::new(), is_sealed: false }
     }
 }
 
 impl<T: Copy> Bucket<T> {
     pub fn with_capacity(items: usize) -> Self {
-        Self { items: Vec::with_capacity(items), stretches: Vec::new() }
+        Self { items: Vec::with_capacity(items), ..Self::default() }
     }
 
     #[inline]
     pub fn push(&mut self, group: u32, item: T) {
+        self.begin(group);
+        self.items.push(item);
+    }
+
+    #[inline]
+    fn begin(&mut self, group: u32) {
         if self.stretches.last().is_none_or(|&(last, _)| last != group) {
             self.stretches.push((group, self.items.len() as u32));
         }
-        self.items.push(item);
     }
 
     /// In the order in which they were pushed.
@@ -33,25 +45,46 @@ impl<T: Copy> Bucket<T> {
         &mut self.items
     }
 
-    fn stretches(&self) -> impl Iterator<Item = (u32, &[T])> {
-        let ends = self.stretches.iter().skip(1).map(|&(_, start)| start as usize).chain([self.items.len()]);
-        self.stretches.iter().zip(ends).map(|(&(group, start), end)| (group, &self.items[start as usize..end]))
+    fn stretch(&self, index: usize) -> (u32, &[T]) {
+        let ((group, start), next) = (self.stretches[index], self.stretches.get(index + 1));
+        (group, &self.items[start as usize..next.map_or(self.items.len(), |&(_, end)| end as usize)])
     }
 
-    /// Brings each group's items together where a few groups alternate, as in a time-ordered trace.
-    fn gather(&mut self, groups: usize) {
-        if self.stretches.len() <= 4 * groups {
-            return;
+    /// Brings the items of each band together, in no more memory than they need. [`map_groups`] would do this, but
+    /// it is cheaper while they are still in the cache.
+    pub fn sealed(self, groups: usize) -> Self {
+        if self.is_sealed {
+            return self;
         }
-        let mut lists = vec![Vec::new(); groups];
-        self.stretches().for_each(|(group, items)| lists[group as usize].extend_from_slice(items));
-        self.items.clear();
-        self.stretches = Vec::new();
-        for (group, items) in lists.iter().enumerate().filter(|(_, items)| !items.is_empty()) {
-            self.stretches.push((group as u32, self.items.len() as u32));
-            self.items.extend_from_slice(items);
+        let band = |index: &u32| (self.stretches[*index as usize].0 >> band_bits(groups)) as usize;
+        let mut places = [0; BANDS + 1];
+        (0..self.stretches.len() as u32).for_each(|index| places[band(&index) + 1] += 1);
+        (0..BANDS).for_each(|band| places[band + 1] += places[band]);
+        let mut order = vec![0; self.stretches.len()];
+        for index in 0..self.stretches.len() as u32 {
+            order[places[band(&index)]] = index;
+            places[band(&index)] += 1;
         }
+        let mut sealed = dft_memory::bulk(|| Self::with_capacity(self.items.len()));
+        for (group, items) in order.into_iter().map(|index| self.stretch(index as usize)) {
+            sealed.begin(group);
+            sealed.items.extend_from_slice(items);
+        }
+        Self { stretches: dft_memory::bulk(|| sealed.stretches.clone()), is_sealed: true, ..sealed }
     }
+
+    /// The stretches of these groups, which must be one band.
+    fn of_band(&self, groups: &Range<usize>) -> impl Iterator<Item = (usize, &[T])> {
+        dft_memory::scattered();
+        let [from, to] =
+            [groups.start, groups.end].map(|end| self.stretches.partition_point(|&(group, _)| (group as usize) < end));
+        (from..to).map(|index| self.stretch(index)).map(|(group, items)| (group as usize, items))
+    }
+}
+
+/// A band is the groups that agree in all but this many of their lowest bits.
+fn band_bits(groups: usize) -> u32 {
+    groups.div_ceil(BANDS).next_power_of_two().ilog2()
 }
 
 /// Works on each run of items that are the `same`. Counting the runs first lets results be written in place.
@@ -65,19 +98,24 @@ pub(crate) fn map_runs<T: Sync, R: Send>(
 
 /// Gives each of `groups` groups its items, in their order in `buckets`, and returns the results in group order.
 pub(crate) fn map_groups<T: Copy + Send + Sync, R: Send>(
-    mut buckets: Vec<Bucket<T>>,
+    buckets: Vec<Bucket<T>>,
     groups: usize,
     work: impl Fn(usize, Vec<T>) -> R + Sync,
 ) -> Vec<R> {
-    buckets.par_iter_mut().for_each(|bucket| bucket.gather(groups));
-    let mut ends = vec![0; groups + 1];
-    buckets.iter().flat_map(|bucket| &bucket.stretches).for_each(|&(group, _)| ends[group as usize + 1] += 1);
-    (0..groups).for_each(|group| ends[group + 1] += ends[group]);
-    let mut sorted: Vec<&[T]> = vec![&[]; ends[groups]];
-    for (group, items) in buckets.iter().flat_map(Bucket::stretches) {
-        sorted[ends[group as usize]] = items;
-        ends[group as usize] += 1;
-    }
-    let start = |group: usize| group.checked_sub(1).map_or(0, |before| ends[before]);
-    (0..groups).into_par_iter().map(|group| work(group, sorted[start(group)..ends[group]].concat())).collect()
+    let buckets: Vec<_> = buckets.into_par_iter().map(|bucket| bucket.sealed(groups)).collect();
+    let width = 1 << band_bits(groups);
+    let of_band = |first: usize| {
+        let band = first..groups.min(first + width);
+        let mut sizes = vec![0; band.len()];
+        let stretches = || buckets.iter().flat_map(|bucket| bucket.of_band(&band));
+        stretches().for_each(|(group, items)| sizes[group - first] += items.len());
+        let mut lists: Vec<Vec<T>> = sizes.into_iter().map(Vec::with_capacity).collect();
+        stretches().for_each(|(group, items)| lists[group - first].extend_from_slice(items));
+        lists.into_par_iter().zip(band).map(|(items, group)| work(group, items)).collect::<Vec<R>>()
+    };
+    let bands: Vec<Vec<R>> = (0..groups).into_par_iter().step_by(width).with_max_len(1).map(of_band).collect();
+    drop(buckets);
+    let mut results = Vec::with_capacity(groups);
+    bands.into_iter().for_each(|band| results.extend(band));
+    results
 }

@@ -271,7 +271,7 @@ struct Filters {
     #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
     from: Option<i64>,
     /// Keep what starts before this
-    #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
+    #[arg(long, alias = "until", value_name = "TIME", value_parser = units::parse_duration)]
     to: Option<i64>,
     /// Keep these ranks and their workers, such as 0,4-7
     #[arg(long, value_delimiter = ',', value_parser = Filter::parse_ranks)]

@@ -61,6 +61,8 @@ pub struct CommArgs {
   dft-analyze export traces/ --to parquet -o run.store
   dft-analyze export traces/ --to perfetto -o job.json.gz
   dft-analyze export traces/ --to flamegraph -o job.svg")]
+// Here `--to` names the format.
+#[command(mut_arg("to", |end| end.alias(None).long("until")))]
 pub struct ExportArgs {
     /// What to write
     #[arg(long = "to", value_name = "FORMAT", value_parser = one_of(ExportFormat::ALL, ExportFormat::name))]

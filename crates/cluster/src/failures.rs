@@ -11,13 +11,24 @@ use crate::failure;
 
 const MARK: &str = "dft-analyze-error:";
 
-/// Ballista's own errors stay as they are, since the scheduler acts on them.
-pub(crate) fn packed(error: DataFusionError) -> DataFusionError {
-    let mut causes = std::iter::successors(error.source(), |cause| cause.source());
-    if causes.any(|cause| cause.is::<BallistaError>()) {
-        return error;
+/// None for a lost peer or a failed write, on which the scheduler has to act.
+fn own_cause(error: &DataFusionError) -> Option<Error> {
+    match error.find_root() {
+        DataFusionError::External(cause) if let Some(wrapper) = cause.downcast_ref::<BallistaError>() => {
+            match wrapper {
+                BallistaError::DataFusionError(inner) => own_cause(inner),
+                BallistaError::ArrowError(inner) => inner.source().is_none().then(|| failure(inner)),
+                _ => None,
+            }
+        }
+        DataFusionError::IoError(_) => None,
+        root => Some(from_engine(root, &[])),
     }
-    let digits: String = wire::encode(&from_engine(&error, &[])).iter().map(|byte| format!("{byte:02x}")).collect();
+}
+
+pub(crate) fn packed(error: DataFusionError) -> DataFusionError {
+    let Some(cause) = own_cause(&error) else { return error };
+    let digits: String = wire::encode(&cause).iter().map(|byte| format!("{byte:02x}")).collect();
     DataFusionError::Execution(format!("{MARK}{digits}"))
 }
 

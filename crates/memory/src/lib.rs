@@ -5,6 +5,7 @@
 //! or analysis needs a second form for large inputs; each only has to go through its data in order.
 
 mod machine;
+mod residence;
 mod spill;
 
 use std::alloc::{GlobalAlloc, Layout};
@@ -12,6 +13,7 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
 
 pub use machine::{default_limit, spill_folder};
+pub use residence::scattered;
 pub use spill::take_failure;
 
 /// The program and its threads need this much whatever the input.

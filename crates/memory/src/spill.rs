@@ -4,23 +4,22 @@ use std::alloc::Layout;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use libc::{MAP_FAILED, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE};
 
-use crate::{Purpose, limit, spill_folder, with_purpose};
+use crate::{limit, residence, spill_folder};
 
 /// The addresses to set aside, which cost nothing until they are used.
 const MOST_BYTES: usize = 1 << 44;
 const GROWTH_BYTES: usize = 16 << 20;
 /// An empty file that is larger than this gives its disk space back.
 const KEPT_BYTES: usize = 256 << 20;
-const WATCH_INTERVAL: Duration = Duration::from_millis(2);
+/// From this limit there is room for many huge pages, which are mapped and unmapped twenty times as fast.
+const HUGE_PAGES_FROM: usize = 512 << 20;
 
 /// The file is mapped at `START`, with room to grow to `ROOM` bytes, and is `LENGTH` long.
 static START: AtomicPtr<u8> = AtomicPtr::new(ptr::null_mut());
@@ -57,14 +56,15 @@ pub(crate) fn holds(block: *mut u8) -> bool {
 /// Why the file could not grow, if that has happened since the last call. An allocator cannot report errors, so the
 /// heap serves in the meantime.
 pub fn take_failure() -> Option<io::Error> {
-    (FAILED.load(Relaxed) && !IS_CHILD.load(Relaxed) && FAILED.swap(false, Relaxed)).then(|| lock().failure.take())?
+    (FAILED.load(Relaxed) && !is_inherited() && FAILED.swap(false, Relaxed)).then(|| lock().failure.take())?
 }
 
 #[cold]
 pub(crate) fn allocate(layout: Layout) -> Option<*mut u8> {
-    if FAILED.load(Relaxed) || IS_CHILD.load(Relaxed) {
+    if FAILED.load(Relaxed) || is_inherited() {
         return None;
     }
+    residence::scattered();
     let mut spill = lock();
     let block = spill.blocks.allocate(layout).or_else(|| {
         if let Err(cause) = spill.grow(layout) {
@@ -85,6 +85,7 @@ pub(crate) unsafe fn free(block: *mut u8, layout: Layout) {
     if block.addr() - START.load(Relaxed).addr() < INHERITED.load(Relaxed) {
         return;
     }
+    residence::scattered();
     let mut spill = lock();
     // SAFETY: by the caller's promise, the block is from `blocks`, and so is not null.
     unsafe { spill.blocks.deallocate(NonNull::new_unchecked(block), layout.align()) };
@@ -127,7 +128,8 @@ impl Spill {
 }
 
 fn map_new_file() -> io::Result<File> {
-    let (file, usage) = (tempfile::tempfile_in(spill_folder())?, File::open("/proc/self/statm")?);
+    let file = tempfile::tempfile_in(spill_folder())?;
+    residence::watch()?;
     let map = |room| {
         // SAFETY: a new mapping, at addresses that the kernel chooses, changes no memory in use.
         let start =
@@ -137,15 +139,13 @@ fn map_new_file() -> io::Result<File> {
     // Address space can be limited.
     let (start, room) =
         (0..18).find_map(|halvings| map(MOST_BYTES >> halvings)).ok_or_else(io::Error::last_os_error)?;
-    std::thread::Builder::new()
-        .name("spill".into())
-        .spawn(move || with_purpose(Purpose::Spilling, || watch(&usage)))?;
     DESCRIPTOR.store(file.as_raw_fd(), Relaxed);
     START.store(start.cast(), Relaxed);
     ROOM.store(room, Release);
     // SAFETY: the advice changes no contents. The handlers use only atomics and mmap, which are safe around a fork.
     unsafe {
         libc::madvise(start, room, libc::MADV_DONTDUMP);
+        libc::madvise(start, room, if limit() >= HUGE_PAGES_FROM { libc::MADV_HUGEPAGE } else { libc::MADV_NORMAL });
         libc::pthread_atfork(Some(bequeath), Some(bequeath), Some(inherit));
     }
     Ok(file)
@@ -165,28 +165,15 @@ extern "C" fn inherit() {
     }
 }
 
-/// Unmaps the file's pages when the process nears its limit. The kernel keeps them cached while it has room, writes
-/// them out when it has not, and maps each again when it is next used.
-fn watch(usage: &File) {
-    let mut least = usize::MAX;
-    loop {
-        std::thread::sleep(WATCH_INTERVAL);
-        let Some([resident, of_files]) = resident_bytes(usage) else { continue };
-        least = least.min(of_files);
-        // Some pages must stay even if other code in the process, such as Python's, has taken all of the limit.
-        if resident > limit() / 10 * 9 && of_files - least > limit() / 8 {
-            // SAFETY: on a shared mapping of a file, this advice changes no contents.
-            unsafe { libc::madvise(START.load(Relaxed).cast(), LENGTH.load(Relaxed), libc::MADV_DONTNEED) };
-        }
-    }
+/// Unmaps the file's pages. The kernel keeps them cached while it has room, writes them out when it has not, and maps
+/// each again when it is next used.
+pub(crate) fn unmap_pages() {
+    assert!(!is_inherited());
+    // SAFETY: on a shared mapping of a file, this advice changes no contents. Only an inherited mapping is private.
+    unsafe { libc::madvise(START.load(Relaxed).cast(), LENGTH.load(Relaxed), libc::MADV_DONTNEED) };
 }
 
-/// All that is resident, and the part of it that files back.
-fn resident_bytes(statm: &File) -> Option<[usize; 2]> {
-    let mut text = [0; 128];
-    let length = statm.read_at(&mut text, 0).ok()?;
-    let mut pages = std::str::from_utf8(&text[..length]).ok()?.split(' ').skip(1).flat_map(str::parse::<usize>);
-    // SAFETY: the call takes no pointers.
-    let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-    Some([pages.next()? * page_bytes, pages.next()? * page_bytes])
+/// Whether this is a forked child, which can read its parent's blocks and cannot spill.
+pub(crate) fn is_inherited() -> bool {
+    IS_CHILD.load(Relaxed)
 }

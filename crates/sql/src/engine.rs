@@ -18,7 +18,7 @@ use tokio::runtime::Runtime;
 
 use crate::errors::from_engine;
 use crate::provider::{Function, Provider};
-use crate::{BATCH_ROWS, Cluster, Table, TableFunction};
+use crate::{BATCH_ROWS, Cluster, Table, TableFunction, arrows, ordering};
 
 #[derive(Clone)]
 pub struct Engine {
@@ -104,8 +104,14 @@ impl Engine {
     }
 
     pub fn prepare(&self, sql: &str) -> Result<Statement> {
-        let plan = self.runtime.block_on(self.context.state().create_logical_plan(&crate::arrows::parenthesise(sql)));
-        plan.map(Statement).map_err(|error| self.error(&error))
+        let state = self.context.state();
+        let plan = async {
+            let dialect = state.config_options().sql_parser.dialect;
+            let mut statement = state.sql_to_statement(&arrows::parenthesise(sql), &dialect)?;
+            ordering::spell_out(&mut statement);
+            state.statement_to_plan(statement).await
+        };
+        self.runtime.block_on(plan).map(Statement).map_err(|error| self.error(&error))
     }
 
     pub fn run(&self, statement: Statement) -> Result<Rows> {

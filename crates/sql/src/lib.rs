@@ -6,6 +6,7 @@ mod arrows;
 mod cluster;
 mod engine;
 pub mod errors;
+mod ordering;
 mod provider;
 pub mod scan;
 mod spill;

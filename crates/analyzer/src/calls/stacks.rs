@@ -59,7 +59,7 @@ impl<'a> Stacks<'a> {
                 bucket.push(same[0], Stretch { chunk: index as u32, first, count: same.len() as u32 });
                 first += same.len() as u32;
             }
-            bucket
+            bucket.sealed(job.threads.len())
         });
         let stretches = map_groups(buckets.collect(), job.threads.len(), |_, stretches| stretches);
         Self { job, stretches, crossed: job.crossed_threads.iter().copied().collect() }
@@ -85,6 +85,7 @@ impl<'a> Stacks<'a> {
         calls.clear();
         calls.reserve(stretches.iter().map(|stretch| stretch.count as usize).sum());
         for &Stretch { chunk, first, count } in stretches {
+            dft_memory::scattered();
             let (events, rows) = (&self.job.events[chunk as usize], first as usize..(first + count) as usize);
             let columns = events.start[rows.clone()].iter().zip(&events.dur[rows.clone()]).zip(&events.kind[rows]);
             calls.extend(columns.zip(first..).map(|(((&start, &dur), &kind), row)| Call {

@@ -107,7 +107,7 @@ fn moves_of(
             }
         }
     }
-    bucket
+    bucket.sealed(job.files.len())
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

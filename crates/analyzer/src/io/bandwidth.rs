@@ -182,7 +182,7 @@ fn directions(job: &Job, groups: usize, group: impl Fn(&IoCalls, &mut usize) -> 
                 tallies.entry((slot, counted[thread as usize])).add(calls.calls, calls.bytes, calls.ns);
             }
         }
-        (intervals, tallies.rows)
+        (intervals.sealed(2 * groups), tallies.rows)
     });
     let (intervals, tallies): (Vec<_>, Vec<_>) = scanned.into_iter().unzip();
     let mut directions = map_groups(intervals, 2 * groups, |_, intervals| Direction::of(intervals));

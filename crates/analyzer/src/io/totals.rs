@@ -218,7 +218,7 @@ where
     let io: Vec<_> = job.kinds.iter().map(|kind| kind.io).collect();
     let counted = job.per_thread(|thread| job.process(thread).counted);
     let parts = job.map_shares(|chunks| {
-        let (mut totals, mut hint) = (Totals::<K, IoTotals>::default(), 0);
+        let (mut all, mut totals, mut hint) = (Totals::<K, IoTotals>::default(), Totals::<K, IoTotals>::default(), 0);
         for chunk in chunks {
             for (row, (&kind, &thread)) in chunk.kind.iter().zip(&chunk.thread).enumerate() {
                 let Some((layer, op)) = io[kind as usize].filter(|_| !counted[thread as usize]) else { continue };
@@ -227,8 +227,12 @@ where
                     totals.entry(key).add(&calls);
                 }
             }
+            // In loops of their own, the cache misses of many keys overlap.
+            let places: Vec<usize> = totals.rows.iter().map(|&(key, _)| all.place(key)).collect();
+            places.into_iter().zip(totals.rows.drain(..)).for_each(|(place, (_, sum))| all.rows[place].1.merge(&sum));
+            totals.index.clear();
         }
-        totals.rows
+        all.rows
     });
     let mut untimed = Totals::<K, IoTotals>::default();
     for_each_untimed(job, |calls| key(calls, &mut 0).into_iter().for_each(|key| untimed.entry(key).add(calls)));
@@ -265,11 +269,16 @@ impl<K: Copy + Eq + std::hash::Hash, T: Default> Totals<K, T> {
     #[inline(always)]
     pub fn entry(&mut self, key: K) -> &mut T {
         if self.rows.get(self.last).is_none_or(|(last, _)| *last != key) {
-            self.last = *self.index.entry(key).or_insert_with(|| {
-                self.rows.push((key, T::default()));
-                self.rows.len() as u32 - 1
-            }) as usize;
+            self.last = self.place(key);
         }
         &mut self.rows[self.last].1
+    }
+
+    #[inline(always)]
+    fn place(&mut self, key: K) -> usize {
+        *self.index.entry(key).or_insert_with(|| {
+            self.rows.push((key, T::default()));
+            self.rows.len() as u32 - 1
+        }) as usize
     }
 }

@@ -32,16 +32,19 @@ pub struct Merged {
 pub fn merge(trace: &Trace, output: &Path) -> Result<Merged> {
     write_whole(output, trace.inputs(), |file| {
         let job = trace.job_with(Columns::ALL)?;
-        let (job, notes) = to_pfw(&job)?.map_or((job, Vec::new()), |(job, notes)| (job.into(), notes));
+        let converted = to_pfw(&job)?;
+        let is_converted = converted.is_some();
+        let (job, notes) = converted.map_or((job, Vec::new()), |(job, notes)| (job.into(), notes));
         let writer = Writer::new(&job);
         let side_lines = writer.side_lines();
         let side_times: Vec<i64> = side_lines.iter().map(|line| line.time_ns).collect();
         let lists = [&side_times[..]].into_iter().chain(job.events.iter().map(|chunk| &chunk.start[..]));
         let (header, order) = rayon::join(|| writer.header(), || TimeOrder::new(lists.collect(), BLOCK_LINES));
-        let header = with_sources(header, trace.inputs());
+        let header = if is_converted { with_sources(header, trace.inputs()) } else { header };
         let block = |encoder: &mut Encoder, index| {
             encoder.encode(|text| {
                 for line in order.block(index) {
+                    dft_memory::scattered();
                     match (line.list as usize).checked_sub(1) {
                         None => text.push_str(&side_lines[line.row as usize].text),
                         Some(chunk) => writer.event(&job.events[chunk], line.row as usize, text),

@@ -51,6 +51,7 @@ impl<'a> TimeOrder<'a> {
         let mut lines = Vec::new();
         for (List { times, rows, span }, list) in self.lists.iter().zip(0..) {
             if span.0 <= to && from <= span.1 {
+                dft_memory::scattered();
                 let later = &rows[rows.partition_point(|&row| times[row as usize] < from)..];
                 let line = |&row: &u32| Line { time: times[row as usize], list, row };
                 lines.extend(later.iter().map(line).take_while(|line| line.time <= to));

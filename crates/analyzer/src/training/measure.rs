@@ -83,7 +83,7 @@ where
                 }
             }
         }
-        (calls, (regions, counts))
+        (calls.sealed(cells.team_of_cell.len()), (regions.sealed(cells.teams), counts))
     });
     let (calls, (regions, counts)): (Vec<_>, (Vec<_>, Vec<_>)) = scanned.into_iter().unzip();
     let teams = map_groups(regions, cells.teams, |_, regions| Team::of(job, regions));
@@ -180,7 +180,7 @@ pub(super) fn read_busy_by_epoch(job: &Job) -> Vec<i64> {
         for row in (0..chunk.len()).filter(|&row| ops[chunk.kind[row] as usize] == Some(Op::Read)) {
             bucket.push(job.epochs.slot(chunk, row, &mut hint), job.aligned(chunk, row));
         }
-        bucket
+        bucket.sealed(job.epochs.outside() as usize + 1)
     });
     map_groups(reads, job.epochs.outside() as usize + 1, |_, reads| Spans::union(reads).length())
 }
