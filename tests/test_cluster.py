@@ -37,7 +37,7 @@ QUERIES = [
     "select count(*) from events where rank not in (select rank from events where op = 'write' and rank > 0)",
     "select count(*) from events where epoch not in (select epoch from events where rank = 0)",
     "select count(*) from events where rank = 0 or process in (select process from processes where pid % 2 = 0)",
-    "select count(*) from processes p where exists (from events e where e.process = p.process and e.dur_ns > p.pid)",
+    "select count(*) from processes p where exists (select 1 from events where process = p.process and dur_ns > p.pid)",
     "select max(gap) from (select start_ns - lag(start_ns) over (partition by tid order by id) gap from events)",
     "select sum(n * id) from (select id, row_number() over (order by start_ns, process, id) n from events)",
     "select count(*) from (select name from events union all select name from calls union all select 'x')",

@@ -19,7 +19,13 @@ from support import BINARY, ROOT, Log, rows, run, sql
 
 LARGE = ("--events=700000", "--ranks=4")
 VERSION_1 = ROOT / "tests/fixtures/store-version-1"
-FILTERS = [["--rank=1"], ["--from=1ms"], ["--path=/data/0"], ["--compute=fetch.iter"], ["--host=node0", "--until=1.5ms"]]
+FILTERS = [
+    ["--rank=1"],
+    ["--from=1ms"],
+    ["--path=/data/0"],
+    ["--compute=fetch.iter"],
+    ["--host=node0", "--until=1.5ms"],
+]
 
 
 def export(source, store, *options, **keywords):
@@ -115,7 +121,7 @@ def test_it_is_smaller_than_its_source_and_filters_skip_most_of_it(large):
         assert 0 < touched < (0.9 if column == "start_ns" else 0.4) * sum(count for count, _ in ranges), column
 
 
-def test_a_store_of_version_1_opens(tmp_path):
+def test_a_store_of_version_1_opens():
     store = VERSION_1 / "training.store"
     summary = rows("summary", store)
     figures = [summary[key] for key in ("events", "processes", "ranks", "bytes_read", "bytes_written", "wall_ns")]
@@ -123,11 +129,15 @@ def test_a_store_of_version_1_opens(tmp_path):
     assert f"{CLOCK_US // 1000}" in summary["problems"][0]["detail"]
     reads = "select rank, epoch, file, file_offset from events where op = 'read' order by all"
     assert sql(reads, store) == [(rank, epoch, f"/data/{rank}-{epoch}.npz", 512) for rank in (0, 1) for epoch in (0, 1)]
-    for name, write in [("training", write_job), ("formats", write_other_formats)]:
-        write(tmp_path / name)
-        for table in ("calls", "processes", "file_io", "messages", "collectives", "samples", "darshan_posix", "steps"):
-            query = ["sql", f"select * from {table} order by all"]
-            assert rows(*query, VERSION_1 / f"{name}.store", "--run=all") == rows(*query, name, cwd=tmp_path), table
+    # With an option, tables are made from the job's own records, and not read from their files.
+    tables = [table for table in VERSION_1.glob("*/*") if table.is_dir() and table.name not in ("calls", "problems")]
+    assert len(tables) > 30
+    for table in tables:
+        stored = pq.read_table(table)
+        if table.name == "events":
+            stored = stored.sort_by("call_id").select(stored.column_names[:-5])
+        query = f"select {', '.join(stored.column_names)} from {table.name.replace('events', 'calls order by call_id')}"
+        assert rows("sql", query, table.parent, "--run=all") == stored.to_pylist(), table
 
 
 def test_a_newer_version_is_refused_by_name(small, tmp_path):

@@ -38,6 +38,7 @@ pub use inputs::{Input, Inputs};
 pub use job::{Filter, Job, Options, RunChoice};
 pub use merge::{Merged, merge};
 pub use query::{QueryRows, Session};
+use rayon::prelude::*;
 pub use remote::TraceWorker;
 pub use trace::{Remarks, Trace, set_threads, threads};
 
@@ -49,8 +50,25 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub fn of<R: Row>(rows: &[R]) -> Self {
-        Self { rows: R::batch(rows), notes: Vec::new() }
+    pub fn of<R: Row + Sync>(rows: &[R]) -> Self {
+        Self::in_parts(rows, R::batch)
+    }
+
+    /// A row for each item, without ever holding them all as rows.
+    pub fn of_each<T: Sync, R: Row>(items: &[T], row: impl Fn(&T) -> R + Sync) -> Self {
+        Self::in_parts(items, |items| R::batch(&items.iter().map(&row).collect::<Vec<_>>()))
+    }
+
+    /// Each column is a pass over the rows, so they are taken as many at a time as stay in the cache.
+    fn in_parts<T: Sync>(items: &[T], batch: impl Fn(&[T]) -> RecordBatch + Sync) -> Self {
+        const PART_ROWS: usize = 4096;
+        let rows = if items.len() <= PART_ROWS {
+            batch(items)
+        } else {
+            let parts: Vec<RecordBatch> = items.par_chunks(PART_ROWS).map(&batch).collect();
+            arrow::compute::concat_batches(parts[0].schema_ref(), &parts).expect("parts of one table")
+        };
+        Self { rows, notes: Vec::new() }
     }
 
     pub fn with_notes(mut self, notes: impl IntoIterator<Item = String>) -> Self {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use crate::{Purpose, limit, spill, with_purpose};
 
 /// Often enough for code that goes through its data in order.
-const WATCH_INTERVAL: Duration = Duration::from_millis(3);
+const WATCH_INTERVAL: Duration = Duration::from_millis(2);
 const SCATTERED_INTERVAL: Duration = Duration::from_micros(100);
 
 /// Open once something has spilled.
@@ -28,16 +28,14 @@ pub(crate) fn watch() -> io::Result<()> {
     Ok(())
 }
 
-/// To be called for each step of a loop that jumps about in data that may have spilled. One access can map megabytes,
-/// so such a loop would pass the limit sooner than a watching thread could notice.
+/// To be called for each step of a loop that skims or jumps about in data that may have spilled. One access can map
+/// megabytes, so such a loop would pass the limit sooner than a watching thread could notice.
 #[inline]
 pub fn scattered() {
     thread_local! {
-        static STEPS: Cell<u8> = const { Cell::new(0) };
         static CHECKED: Cell<Option<Instant>> = const { Cell::new(None) };
     }
     if USAGE.get().is_some()
-        && STEPS.replace(STEPS.get().wrapping_add(1)).is_multiple_of(8)
         && CHECKED.get().is_none_or(|checked| checked.elapsed() > SCATTERED_INTERVAL)
     {
         check();
@@ -52,7 +50,7 @@ fn check() {
         let Some([resident, of_files]) = USAGE.get().and_then(resident_bytes) else { return false };
         let ours = of_files.saturating_sub(LEAST.fetch_min(of_files, Relaxed));
         // Some pages must stay even if other code in the process, such as Python's, has taken all of the limit.
-        resident > limit() / 10 * 9 && ours > limit() / 8
+        resident > limit() / 20 * 17 && ours > limit() / 8
     };
     // Threads that find it so wait here, and map no more in the meantime.
     static UNMAPPING: Mutex<()> = Mutex::new(());

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::parser::{CopyToSource, Statement};
+use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast::{
     Expr, OrderByExpr, OrderByKind, Query, SelectItem, SetExpr, Value, VisitMut, VisitorMut,
 };
@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast::{
 pub(crate) fn spell_out(statement: &mut Statement) {
     let _ = match statement {
         Statement::Statement(statement) => statement.visit(&mut Speller),
-        Statement::CopyTo(copy) if let CopyToSource::Query(query) = &mut copy.source => query.visit(&mut Speller),
+        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => query.visit(&mut Speller),
         Statement::Explain(explain) => return spell_out(&mut explain.statement),
         _ => return,
     };

@@ -54,6 +54,7 @@ pub struct Stacks<'a> {
 impl<'a> Stacks<'a> {
     pub fn new(job: &'a Job) -> Self {
         let buckets = job.events.par_iter().enumerate().map(|(index, chunk)| {
+            dft_memory::scattered();
             let (mut bucket, mut first) = (Bucket::default(), 0);
             for same in chunk.thread.chunk_by(u32::eq) {
                 bucket.push(same[0], Stretch { chunk: index as u32, first, count: same.len() as u32 });
@@ -85,7 +86,9 @@ impl<'a> Stacks<'a> {
         calls.clear();
         calls.reserve(stretches.iter().map(|stretch| stretch.count as usize).sum());
         for &Stretch { chunk, first, count } in stretches {
-            dft_memory::scattered();
+            if calls.last().is_none_or(|last| last.chunk != chunk) {
+                dft_memory::scattered();
+            }
             let (events, rows) = (&self.job.events[chunk as usize], first as usize..(first + count) as usize);
             let columns = events.start[rows.clone()].iter().zip(&events.dur[rows.clone()]).zip(&events.kind[rows]);
             calls.extend(columns.zip(first..).map(|(((&start, &dur), &kind), row)| Call {

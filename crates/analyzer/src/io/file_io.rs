@@ -1,7 +1,7 @@
 use dft_model::{Layer, Text, table};
-use rayon::prelude::*;
 
 use super::totals_by;
+use crate::Answer;
 use crate::job::Job;
 
 table! {
@@ -36,16 +36,15 @@ table! {
     }
 }
 
-pub fn file_io(job: &Job) -> Vec<FileIo> {
+pub fn file_io(job: &Job) -> Answer {
     let totals = totals_by(job, |calls, _| Some((job.process_of(calls.thread) as u32, calls.file, calls.layer)));
-    let paths: Vec<Text> = job.files.iter().map(Text::from).collect();
-    let row = |((index, file, layer), totals): ((u32, Option<u32>, Layer), super::IoTotals)| {
+    let row = |&((index, file, layer), ref totals): &((u32, Option<u32>, Layer), super::IoTotals)| {
         let process = &job.processes[index as usize];
         FileIo {
             process: (!process.shared).then_some(index.into()),
             host: process.host.clone(),
             rank: process.rank.as_ref().map(|&(rank, _)| rank),
-            file: file.map(|file| paths[file as usize].clone()),
+            file: file.map(|file| job.files.get(file).into()),
             layer,
             opens: totals.opens.get(),
             reads: totals.read.calls.get(),
@@ -57,5 +56,5 @@ pub fn file_io(job: &Job) -> Vec<FileIo> {
             meta_ns: totals.meta.ns.get(),
         }
     };
-    totals.into_par_iter().map(row).collect()
+    Answer::of_each(&totals, row)
 }

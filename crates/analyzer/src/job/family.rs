@@ -24,6 +24,7 @@ pub(crate) fn lifetimes(recording: &Recording) -> Vec<Option<Interval>> {
 /// Of each thread in each chunk.
 fn extents(recording: &Recording) -> Vec<(u32, Interval)> {
     let extents = recording.events.par_iter().flat_map_iter(|chunk| {
+        dft_memory::scattered();
         let mut extents: Map<u32, (i64, i64)> = Map::default();
         let mut first = 0;
         for same in chunk.thread.chunk_by(u32::eq) {

@@ -161,7 +161,7 @@ impl Job {
 
     /// Works on every chunk of events in parallel, and returns the results in order.
     pub fn map_chunks<T: Send>(&self, work: impl Fn(&EventChunk) -> T + Sync + Send) -> Vec<T> {
-        self.events.par_iter().map(work).collect()
+        self.events.par_iter().inspect(|_| dft_memory::scattered()).map(work).collect()
     }
 
     /// As [`map_chunks`](Self::map_chunks), for results too large to have one a chunk: each thread takes its share.

@@ -43,8 +43,7 @@ pub fn merge(trace: &Trace, output: &Path) -> Result<Merged> {
         let header = if is_converted { with_sources(header, trace.inputs()) } else { header };
         let block = |encoder: &mut Encoder, index| {
             encoder.encode(|text| {
-                for line in order.block(index) {
-                    dft_memory::scattered();
+                for line in order.block(index).chunks(32).inspect(|_| dft_memory::scattered()).flatten() {
                     match (line.list as usize).checked_sub(1) {
                         None => text.push_str(&side_lines[line.row as usize].text),
                         Some(chunk) => writer.event(&job.events[chunk], line.row as usize, text),

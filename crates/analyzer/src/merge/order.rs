@@ -28,12 +28,12 @@ pub(super) struct Line {
 impl<'a> TimeOrder<'a> {
     pub fn new(lists: Vec<&'a [i64]>, block_lines: usize) -> Self {
         let sorted = |times: &'a [i64]| {
-            let rows = rows_by_time(times);
+            let rows = dft_memory::bulk(|| rows_by_time(times));
             let time = |row: Option<&u32>| row.map_or(i64::MIN, |&row| times[row as usize]);
             List { times, span: (time(rows.first()), time(rows.last())), rows }
         };
         let lists: Vec<List> = lists.into_par_iter().map(sorted).collect();
-        let mut samples: Vec<i64> = lists.iter().flat_map(|list| list.times).step_by(SAMPLED).copied().collect();
+        let mut samples: Vec<i64> = lists.iter().inspect(|_| dft_memory::scattered()).flat_map(|list| list.times).step_by(SAMPLED).copied().collect();
         samples.par_sort_unstable();
         let mut starts: Vec<i64> = samples.into_iter().step_by(block_lines / SAMPLED).collect();
         starts.dedup();

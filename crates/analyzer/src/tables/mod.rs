@@ -63,11 +63,11 @@ impl Computed {
 }
 
 /// The rows that `rows` makes of the trace's job.
-fn plain<R: Row>(trace: &Trace, rows: impl FnOnce(&Job) -> Vec<R>) -> Result<Answer> {
+fn plain<R: Row + Sync>(trace: &Trace, rows: impl FnOnce(&Job) -> Vec<R>) -> Result<Answer> {
     Ok(Answer::of(&rows(&*trace.job()?)))
 }
 
-fn of_training<R: Row>(trace: &Trace, rows: fn(&Job) -> Vec<R>) -> Result<Answer> {
+fn of_training<R: Row + Sync>(trace: &Trace, rows: fn(&Job) -> Vec<R>) -> Result<Answer> {
     Ok(plain(trace, rows)?.with_notes(training::notes(&*trace.job()?)))
 }
 
@@ -104,7 +104,7 @@ fn other_traces(trace: &Trace, paths: &[String]) -> Result<Vec<(String, Trace)>>
 }
 
 pub static TABLES: &[Computed] = &[
-    Computed::new::<FileIo>(0..=0, |trace, _| plain(trace, io::file_io)),
+    Computed::new::<FileIo>(0..=0, |trace, _| Ok(io::file_io(&*trace.job()?))),
     Computed::new::<records::AggregateRow>(0..=0, |trace, _| plain(trace, records::aggregates)),
     Computed::new::<records::ProcessRow>(0..=0, |trace, _| plain(trace, records::processes)),
     Computed::new::<records::SampleRow>(0..=0, |trace, _| plain(trace, records::samples)),

@@ -24,6 +24,7 @@ impl Marks {
         let wanted: Vec<bool> = (0..recording.kinds.len() as u32).map(|kind| roles.is_mark(kind)).collect();
         let on_gpu: dft_model::Set<u32> = recording.gpu_streams.iter().map(|stream| stream.thread).collect();
         let buckets = recording.events.par_iter().map(|chunk| {
+            dft_memory::scattered();
             let mut bucket = Bucket::default();
             let mut tagged = chunk.tags.iter().peekable();
             for (row, &kind) in chunk.kind.iter().enumerate() {

@@ -37,6 +37,7 @@ pub(super) fn resolve(splits: &[Split], notes: &[&Notes], files: &mut Strings) -
     let mut definitions: Map<Key, Vec<(usize, u32)>> = wanted.map(|&(_, key)| (key, Vec::new())).collect();
     let offers = notes
         .par_iter()
+        .inspect(|_| dft_memory::scattered())
         .map(|notes| notes.names.defined.iter().filter(|(key, _)| definitions.contains_key(key)).collect());
     for (split, offers) in offers.collect::<Vec<Vec<_>>>().into_iter().enumerate() {
         for &(key, name) in offers {

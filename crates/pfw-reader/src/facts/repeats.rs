@@ -74,6 +74,7 @@ impl Suspects {
         // Within one, only an id that recurs at about the same time is.
         let mut pages = Vec::new();
         for ((notes, writers), trail_of) in notes.iter().zip(&writers.of_split).zip(&trail_of) {
+            dft_memory::scattered();
             pages.extend(notes.id_pages.iter().filter(|page| page.number != IdPage::NO_ID).map(|page| {
                 let unit = writers[page.thread as usize].unit;
                 let (first_start, last_start) = (scale(page.first_start, unit), scale(page.last_start, unit));
