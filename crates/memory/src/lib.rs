@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
 
 pub use machine::{default_limit, spill_folder};
 pub use residence::scattered;
-pub use spill::take_failure;
+pub use spill::{take_failure, will_change};
 
 /// The program and its threads need this much whatever the input.
 pub const LEAST_LIMIT: usize = 128 << 20;

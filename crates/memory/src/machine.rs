@@ -4,11 +4,12 @@ use std::fs::read_to_string;
 use std::path::{Path, PathBuf};
 
 use crate::LEAST_LIMIT;
+use crate::residence::page_bytes;
 
 /// Three quarters of the machine's memory, or of what a cgroup allows if that is less.
 pub fn default_limit() -> usize {
-    // SAFETY: the calls take no pointers.
-    let installed = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) * libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    // SAFETY: the call takes no pointers.
+    let installed = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) } as usize * page_bytes();
     let allowed = cgroup_limit(&read_to_string("/proc/self/cgroup").unwrap_or_default(), Path::new("/sys/fs/cgroup"));
     (allowed.unwrap_or(installed).min(installed) / 4 * 3).max(LEAST_LIMIT)
 }

@@ -29,15 +29,13 @@ pub(crate) fn watch() -> io::Result<()> {
 }
 
 /// To be called for each step of a loop that skims or jumps about in data that may have spilled. One access can map
-/// megabytes, so such a loop would pass the limit sooner than a watching thread could notice.
+/// half a megabyte, so such a loop would pass the limit sooner than a watching thread could notice.
 #[inline]
 pub fn scattered() {
     thread_local! {
         static CHECKED: Cell<Option<Instant>> = const { Cell::new(None) };
     }
-    if USAGE.get().is_some()
-        && CHECKED.get().is_none_or(|checked| checked.elapsed() > SCATTERED_INTERVAL)
-    {
+    if USAGE.get().is_some() && CHECKED.get().is_none_or(|checked| checked.elapsed() > SCATTERED_INTERVAL) {
         check();
         CHECKED.set(Some(Instant::now()));
     }
@@ -65,7 +63,10 @@ fn resident_bytes(statm: &File) -> Option<[usize; 2]> {
     let mut text = [0; 128];
     let length = statm.read_at(&mut text, 0).ok()?;
     let mut pages = std::str::from_utf8(&text[..length]).ok()?.split(' ').skip(1).flat_map(str::parse::<usize>);
+    Some([pages.next()? * page_bytes(), pages.next()? * page_bytes()])
+}
+
+pub(crate) fn page_bytes() -> usize {
     // SAFETY: the call takes no pointers.
-    let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-    Some([pages.next()? * page_bytes, pages.next()? * page_bytes])
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }

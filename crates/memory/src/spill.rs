@@ -4,6 +4,7 @@ use std::alloc::Layout;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicUsize};
@@ -11,15 +12,15 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use libc::{MAP_FAILED, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE};
 
-use crate::{limit, residence, spill_folder};
+use crate::{residence, spill_folder};
 
 /// The addresses to set aside, which cost nothing until they are used.
 const MOST_BYTES: usize = 1 << 44;
-const GROWTH_BYTES: usize = 16 << 20;
+const GROWTH_BYTES: usize = 4 << 20;
+/// New space is written in pieces of this size, in which the kernel can then cache and map it, and not page by page.
+const UNIT_BYTES: usize = 512 << 10;
 /// An empty file that is larger than this gives its disk space back.
 const KEPT_BYTES: usize = 256 << 20;
-/// From this limit there is room for many huge pages, which are mapped and unmapped twenty times as fast.
-const HUGE_PAGES_FROM: usize = 512 << 20;
 
 /// The file is mapped at `START`, with room to grow to `ROOM` bytes, and is `LENGTH` long.
 static START: AtomicPtr<u8> = AtomicPtr::new(ptr::null_mut());
@@ -51,6 +52,17 @@ fn lock() -> MutexGuard<'static, Spill> {
 pub(crate) fn holds(block: *mut u8) -> bool {
     let room = ROOM.load(Acquire);
     block.addr().wrapping_sub(START.load(Relaxed).addr()) < room
+}
+
+/// To be called before values are changed in place. Spilled pages that are read first are then made writable one by
+/// one, which takes ten times as long.
+pub fn will_change<T>(values: &mut [T]) {
+    let start = values.as_mut_ptr().cast::<u8>();
+    if holds(start) {
+        let before = start.addr() % residence::page_bytes();
+        // SAFETY: the advice changes no contents. Old kernels refuse it, which only costs time.
+        unsafe { libc::madvise(start.sub(before).cast(), before + size_of_val(values), libc::MADV_POPULATE_WRITE) };
+    }
 }
 
 /// Why the file could not grow, if that has happened since the last call. An allocator cannot report errors, so the
@@ -99,9 +111,10 @@ pub(crate) unsafe fn free(block: *mut u8, layout: Layout) {
 
 impl Spill {
     fn grow(&mut self, layout: Layout) -> io::Result<()> {
-        if self.file.is_none() {
-            self.file = Some(map_new_file()?);
-        }
+        let file = match &mut self.file {
+            Some(file) => file,
+            none => none.insert(map_new_file()?),
+        };
         // Free blocks are listed by size class, and a request is rounded up to the next.
         let needed = layout.size() + layout.size() / 16 + layout.align() + 1024;
         let (length, added) = (LENGTH.load(Relaxed), needed.next_multiple_of(GROWTH_BYTES));
@@ -110,10 +123,12 @@ impl Spill {
         }
         // The disk space is claimed now, since a full disk would otherwise show as SIGBUS at some later write.
         // SAFETY: the call takes no pointers.
-        match unsafe { libc::posix_fallocate(DESCRIPTOR.load(Relaxed), length as i64, added as i64) } {
-            0 => LENGTH.store(length + added, Relaxed),
-            code => return Err(io::Error::from_raw_os_error(code)),
+        if let code @ 1.. = unsafe { libc::posix_fallocate(file.as_raw_fd(), length as i64, added as i64) } {
+            return Err(io::Error::from_raw_os_error(code));
         }
+        let zeros = vec![0; UNIT_BYTES];
+        (length..length + added).step_by(UNIT_BYTES).try_for_each(|at| file.write_all_at(&zeros, at as u64))?;
+        LENGTH.store(length + added, Relaxed);
         // SAFETY: these bytes are mapped, backed by the file, and in no other use. They begin where the pool ends.
         self.pool_bytes += unsafe {
             let start = NonNull::new_unchecked(START.load(Relaxed).add(self.pool_bytes));
@@ -145,7 +160,8 @@ fn map_new_file() -> io::Result<File> {
     // SAFETY: the advice changes no contents. The handlers use only atomics and mmap, which are safe around a fork.
     unsafe {
         libc::madvise(start, room, libc::MADV_DONTDUMP);
-        libc::madvise(start, room, if limit() >= HUGE_PAGES_FROM { libc::MADV_HUGEPAGE } else { libc::MADV_NORMAL });
+        // One access would map 2 MiB, and a loop that jumps about would pass the limit before anyone could notice.
+        libc::madvise(start, room, libc::MADV_NOHUGEPAGE);
         libc::pthread_atfork(Some(bequeath), Some(bequeath), Some(inherit));
     }
     Ok(file)

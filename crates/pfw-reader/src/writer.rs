@@ -90,8 +90,12 @@ impl<'a> Writer<'a> {
         }
         // The dictionary also holds commands, and paths that filters left without a record.
         let mut used = vec![false; self.recording.files.len()];
-        let of_events =
-            self.recording.events.iter().inspect(|_| dft_memory::scattered()).flat_map(|chunk| chunk.file.iter().copied().filter(|&file| file != NO_FILE));
+        let of_events = self
+            .recording
+            .events
+            .iter()
+            .inspect(|_| dft_memory::scattered())
+            .flat_map(|chunk| chunk.file.iter().copied().filter(|&file| file != NO_FILE));
         of_events
             .chain(self.recording.aggregates.iter().filter_map(|a| a.file))
             .for_each(|file| used[file as usize] = true);
@@ -205,7 +209,11 @@ fn is_whole_microseconds(recording: &Recording) -> bool {
         let args: serde_json::Value = serde_json::from_str(args).unwrap_or_default();
         crate::DURATION_ARGS.iter().all(|key| args[key].as_i64().as_ref().is_none_or(whole))
     };
-    recording.events.par_iter().inspect(|_| dft_memory::scattered()).all(|chunk| chunk.start.iter().all(whole) && chunk.dur.iter().all(whole))
+    recording
+        .events
+        .par_iter()
+        .inspect(|_| dft_memory::scattered())
+        .all(|chunk| chunk.start.iter().all(whole) && chunk.dur.iter().all(whole))
         && recording.aggregates.iter().all(|aggregate| whole(&aggregate.start_ns) && durations_whole(&aggregate.args))
         && recording.samples.iter().all(|sample| whole(&sample.time_ns))
         && recording.metadata.iter().filter_map(marker_time).all(|time| whole(&time))

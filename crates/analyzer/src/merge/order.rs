@@ -33,7 +33,13 @@ impl<'a> TimeOrder<'a> {
             List { times, span: (time(rows.first()), time(rows.last())), rows }
         };
         let lists: Vec<List> = lists.into_par_iter().map(sorted).collect();
-        let mut samples: Vec<i64> = lists.iter().inspect(|_| dft_memory::scattered()).flat_map(|list| list.times).step_by(SAMPLED).copied().collect();
+        let mut samples: Vec<i64> = lists
+            .iter()
+            .inspect(|_| dft_memory::scattered())
+            .flat_map(|list| list.times)
+            .step_by(SAMPLED)
+            .copied()
+            .collect();
         samples.par_sort_unstable();
         let mut starts: Vec<i64> = samples.into_iter().step_by(block_lines / SAMPLED).collect();
         starts.dedup();

@@ -130,6 +130,10 @@ impl RunFacts {
         for chunk in &mut chunks {
             let rows = first..first + chunk.len() as u64;
             first = rows.end;
+            [&mut chunk.thread, &mut chunk.kind, &mut chunk.file]
+                .into_iter()
+                .for_each(|ids| dft_memory::will_change(ids));
+            [&mut chunk.start, &mut chunk.dur].into_iter().for_each(|times| dft_memory::will_change(times));
             to_nanoseconds(chunk, rows.start, &facts.units, &facts.fractions);
             chunk.thread.iter_mut().for_each(|thread| *thread = facts.threads[*thread as usize]);
             chunk.kind.iter_mut().for_each(|kind| *kind = facts.kinds[*kind as usize]);
