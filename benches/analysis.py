@@ -55,7 +55,7 @@ def generated(folder: Path, events: int, *options: str) -> Path:
         subprocess.run(
             [sys.executable, ROOT / "benches/make_trace.py", out, f"--events={events}", *options], check=True
         )
-        (out / "truth.json").unlink()  # dftracer_view would take it for a trace
+        (out / "truth.json").rename(folder.with_suffix(".truth.json"))  # dftracer_view would take it for a trace
 
     return made(folder, make)
 

@@ -81,7 +81,7 @@ impl Submission<'_> {
         deliver: impl FnMut(RecordBatch) -> bool,
     ) -> Result<()> {
         let mut scheduler = tokio::select! {
-            scheduler = connect(self.scheduler, self.secret, Duration::ZERO) => scheduler?,
+            scheduler = connect(self.scheduler, self.secret, PATIENCE / 5) => scheduler?,
             _ = &mut abandoned => return Err(Error::Cancelled),
         };
         let mut request = tonic::Request::new(query);

@@ -84,8 +84,8 @@ fn spilled(layout: Layout) -> Option<*mut u8> {
     let tenths = match PURPOSE.get() {
         Purpose::Spilling => return None,
         Purpose::Bulk => 2,
-        Purpose::Work if layout.size() >= LARGE_BYTES => 5,
-        Purpose::Work => 6,
+        Purpose::Work if layout.size() >= LARGE_BYTES => 6,
+        Purpose::Work => 7,
     };
     (wanted > tenths * tenth).then(|| with_purpose(Purpose::Spilling, || spill::allocate(layout)))?
 }

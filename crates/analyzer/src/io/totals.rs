@@ -229,6 +229,8 @@ where
             }
             // In loops of their own, the cache misses of many keys overlap.
             let places: Vec<usize> = totals.rows.iter().map(|&(key, _)| all.place(key)).collect();
+            // A plain write first, since spilled pages that are read first are slow to change.
+            places.iter().zip(&totals.rows).for_each(|(&place, &(key, _))| all.rows[place].0 = key);
             places.into_iter().zip(totals.rows.drain(..)).for_each(|(place, (_, sum))| all.rows[place].1.merge(&sum));
             totals.index.clear();
         }
