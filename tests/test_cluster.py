@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -14,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pydft_analyzer as dft
 import pytest
 from stored_job import write_job, write_other_formats
-from support import BINARY, Log, rows, run
+from support import BINARY, ROOT, Log, rows, run
 
 LARGE = ("--events=700000", "--ranks=4")
 TOTALS = "select cat, name, count(*), sum(dur_ns), sum(bytes) from events group by 1, 2 order by 1, 2"
@@ -291,3 +292,15 @@ def test_interrupts_leave_nothing_behind(make_trace, tmp_path):
         cluster.wait_until(lambda: not list(tmp_path.glob("tmp/*/*/*/*")))
     assert [process.returncode for process in cluster.processes] == [0, 0]
     assert not list(out.iterdir()) and not list((tmp_path / "tmp").iterdir())
+
+
+def test_the_slurm_script_runs_with_a_stand_in_for_srun(tmp_path):
+    write_job(tmp_path / "traces")
+    (tmp_path / "srun").write_text('#!/bin/sh\nshift 2\nexec "$@"\n')
+    (tmp_path / "srun").chmod(0o755)
+    script = re.search(r"#!/bin/bash.*?(?=```)", (ROOT / "docs/cluster.md").read_text(), re.DOTALL)[0]
+    env = {"PATH": f"{tmp_path}:{BINARY.parent}:{os.environ['PATH']}", "HOME": tmp_path, "SLURM_CPUS_ON_NODE": "2"}
+    command = ["bash", "-e", "-c", script.replace("0.0.0.0", "127.0.0.1")]
+    done = subprocess.run(command, env=env, cwd=tmp_path, stdout=subprocess.PIPE, text=True, timeout=120, check=True)
+    assert done.stdout.split()[-1] == str(4 * 4096)
+    assert (tmp_path / ".config/dft-analyze/cluster-secret.pem").exists()

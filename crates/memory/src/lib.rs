@@ -16,8 +16,9 @@ pub use machine::{default_limit, spill_folder};
 pub use residence::scattered;
 pub use spill::{take_failure, will_change};
 
-/// The program and its threads need this much whatever the input.
-pub const LEAST_LIMIT: usize = 128 << 20;
+/// About what the program's own code takes.
+const PROGRAM_BYTES: usize = 64 << 20;
+pub const LEAST_LIMIT: usize = 2 * PROGRAM_BYTES;
 /// From this size a block leaves the heap before the many small ones do, which would all wait for the file's lock.
 const LARGE_BYTES: usize = 64 << 10;
 /// A thread adds its part to [`HEAP_BYTES`] in steps of this size.
@@ -73,11 +74,12 @@ fn count(bytes: isize) {
     }
 }
 
-/// A block of the spill file, if the heap has no room for one. The rest of the limit is for the heap's own waste, the
-/// program, and the file's pages in use.
+/// A block of the spill file, if the heap has no room for one. The rest of the limit is for the heap's own waste and
+/// the file's pages in use.
 #[inline]
 fn spilled(layout: Layout) -> Option<*mut u8> {
-    let (wanted, tenth) = (HEAP_BYTES.load(Relaxed).max(0) as usize + layout.size(), limit() / 10);
+    let (wanted, tenth) =
+        (HEAP_BYTES.load(Relaxed).max(0) as usize + layout.size(), limit().saturating_sub(PROGRAM_BYTES) / 10);
     if wanted <= 2 * tenth {
         return None;
     }
@@ -162,7 +164,7 @@ mod tests {
 
     #[test]
     fn blocks_keep_their_bytes_as_they_move_between_heap_and_file() {
-        set_limit(4 << 20);
+        set_limit(PROGRAM_BYTES + (4 << 20));
         let work = |seed| {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut blocks: Vec<(u8, Vec<u8>)> = vec![Default::default(); 40];

@@ -48,7 +48,7 @@ fn check() {
         let Some([resident, of_files]) = USAGE.get().and_then(resident_bytes) else { return false };
         let ours = of_files.saturating_sub(LEAST.fetch_min(of_files, Relaxed));
         // Some pages must stay even if other code in the process, such as Python's, has taken all of the limit.
-        resident > limit() / 20 * 17 && ours > limit() / 8
+        resident > limit() / 20 * 17 && ours > limit() / 6
     };
     // Threads that find it so wait here, and map no more in the meantime.
     static UNMAPPING: Mutex<()> = Mutex::new(());

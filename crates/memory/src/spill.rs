@@ -12,13 +12,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use libc::{MAP_FAILED, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE};
 
-use crate::{residence, spill_folder};
+use crate::{limit, residence, spill_folder};
 
 /// The addresses to set aside, which cost nothing until they are used.
 const MOST_BYTES: usize = 1 << 44;
 const GROWTH_BYTES: usize = 4 << 20;
-/// New space is written in pieces of this size, in which the kernel can then cache and map it, and not page by page.
-const UNIT_BYTES: usize = 512 << 10;
 /// An empty file that is larger than this gives its disk space back.
 const KEPT_BYTES: usize = 256 << 20;
 
@@ -126,8 +124,10 @@ impl Spill {
         if let code @ 1.. = unsafe { libc::posix_fallocate(file.as_raw_fd(), length as i64, added as i64) } {
             return Err(io::Error::from_raw_os_error(code));
         }
-        let zeros = vec![0; UNIT_BYTES];
-        (length..length + added).step_by(UNIT_BYTES).try_for_each(|at| file.write_all_at(&zeros, at as u64))?;
+        // The kernel caches and maps a file in the pieces in which it was written. Large ones are faster, and small ones
+        // leave room for more places to be in use at once.
+        let zeros = vec![0; (limit() / 2048).clamp(64 << 10, 512 << 10).next_power_of_two()];
+        (length..length + added).step_by(zeros.len()).try_for_each(|at| file.write_all_at(&zeros, at as u64))?;
         LENGTH.store(length + added, Relaxed);
         // SAFETY: these bytes are mapped, backed by the file, and in no other use. They begin where the pool ends.
         self.pool_bytes += unsafe {

@@ -158,6 +158,28 @@ impl EventChunk {
         })
     }
 
+    /// A copy of these rows, in this order, without their tags.
+    pub fn take(&self, rows: &[u32]) -> Self {
+        fn take<T: Copy>(column: &[T], rows: &[u32]) -> Vec<T> {
+            if column.is_empty() { Vec::new() } else { rows.iter().map(|&row| column[row as usize]).collect() }
+        }
+        let integers = |column: &Integers| rows.iter().map(|&row| column.get(row as usize)).collect();
+        let args = rows.iter().filter(|_| !self.args.is_empty()).map(|&row| self.args.get(row as usize));
+        Self {
+            thread: take(&self.thread, rows),
+            kind: take(&self.kind, rows),
+            start: take(&self.start, rows),
+            dur: take(&self.dur, rows),
+            id: integers(&self.id),
+            bytes: take(&self.bytes, rows),
+            failed: take(&self.failed, rows),
+            file: take(&self.file, rows),
+            offset: integers(&self.offset),
+            args: args.collect(),
+            tags: Vec::new(),
+        }
+    }
+
     /// Removes the rows and keeps the memory.
     pub fn clear(&mut self) {
         [&mut self.thread, &mut self.kind, &mut self.file].into_iter().for_each(Vec::clear);

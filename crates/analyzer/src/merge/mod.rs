@@ -3,9 +3,10 @@
 mod order;
 
 use std::io::Write;
+use std::ops::Range;
 use std::path::Path;
 
-use dft_model::{Columns, Error, Result};
+use dft_model::{Columns, Error, EventChunk, Result};
 use dft_pfw_reader::Writer;
 use libdeflater::{CompressionLvl, Compressor};
 use order::TimeOrder;
@@ -41,17 +42,6 @@ pub fn merge(trace: &Trace, output: &Path) -> Result<Merged> {
         let lists = [&side_times[..]].into_iter().chain(job.events.iter().map(|chunk| &chunk.start[..]));
         let (header, order) = rayon::join(|| writer.header(), || TimeOrder::new(lists.collect(), BLOCK_LINES));
         let header = if is_converted { with_sources(header, trace.inputs()) } else { header };
-        let block = |encoder: &mut Encoder, index| {
-            encoder.encode(|text| {
-                for line in order.block(index).chunks(32).inspect(|_| dft_memory::scattered()).flatten() {
-                    match (line.list as usize).checked_sub(1) {
-                        None => text.push_str(&side_lines[line.row as usize].text),
-                        Some(chunk) => writer.event(&job.events[chunk], line.row as usize, text),
-                    }
-                }
-            })
-        };
-
         let compress = output.extension().is_some_and(|extension| extension == "gz");
         let encoder = || Encoder::new(compress);
         let mut bytes = 0;
@@ -62,12 +52,32 @@ pub fn merge(trace: &Trace, output: &Path) -> Result<Merged> {
         let part = |encoder: &mut Encoder, part| encoder.encode(|text| text.push_str(part));
         let mut pending = whole_lines(&header).into_par_iter().map_init(encoder, part).collect();
         trace.progress().begin(order.blocks() as u64);
-        // One batch is written while the next is made.
-        let batch_blocks = 128 * rayon::current_num_threads();
+        // A batch's events are copied together first, so that each chunk is visited once a batch and not once a block.
+        let make = |batch: Range<usize>| {
+            let mut rows = order.rows_in(batch.clone());
+            let side = if rows.first().is_some_and(|&(list, _)| list == 0) { rows.remove(0).1 } else { &[] };
+            let side_times: Vec<i64> = side.iter().map(|&row| side_times[row as usize]).collect();
+            let copies = rows.par_iter().inspect(|_| dft_memory::scattered());
+            let chunks: Vec<EventChunk> = copies.map(|&(list, rows)| job.events[list - 1].take(rows)).collect();
+            let lists: Vec<&[i64]> =
+                [&side_times].into_iter().chain(chunks.iter().map(|it| &it.start)).map(Vec::as_slice).collect();
+            let block = |encoder: &mut Encoder, index| {
+                encoder.encode(|text| {
+                    for line in order.block(index, &lists) {
+                        match (line.list as usize).checked_sub(1) {
+                            None => text.push_str(&side_lines[side[line.row as usize] as usize].text),
+                            Some(chunk) => writer.event(&chunks[chunk], line.row as usize, text),
+                        }
+                    }
+                })
+            };
+            batch.into_par_iter().map_init(encoder, block).collect()
+        };
+        // One batch is written while the next is made. Many chunks may all be in use at once, and need a larger one.
+        let batch_blocks = (32 * rayon::current_num_threads()).max(job.events.len() / 32);
         for first in (0..order.blocks()).step_by(batch_blocks) {
             let batch = first..order.blocks().min(first + batch_blocks);
-            let make = || batch.clone().into_par_iter().map_init(encoder, block).collect();
-            let (made, written) = rayon::join(make, || put(pending));
+            let (made, written) = rayon::join(|| make(batch.clone()), || put(pending));
             pending = written.map(|()| made)?;
             trace.progress().advance(batch.len() as u64)?;
         }

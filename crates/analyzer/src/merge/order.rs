@@ -1,5 +1,7 @@
 //! Puts the rows of many lists in order of time, one block at a time, without ever sorting them all.
 
+use std::ops::{Range, RangeInclusive};
+
 use rayon::prelude::*;
 
 /// One in this many rows is looked at to choose where blocks end.
@@ -51,17 +53,30 @@ impl<'a> TimeOrder<'a> {
         self.starts.len()
     }
 
-    /// Ties keep the order of lists and rows, and with it the order of each thread's calls.
-    pub fn block(&self, index: usize) -> Vec<Line> {
-        let (from, to) = (self.starts[index], self.starts.get(index + 1).map_or(i64::MAX, |next| next - 1));
+    fn times_of(&self, blocks: Range<usize>) -> RangeInclusive<i64> {
+        self.starts[blocks.start]..=self.starts.get(blocks.end).map_or(i64::MAX, |next| next - 1)
+    }
+
+    /// Each list that has rows in these blocks, and those rows in order of time.
+    pub fn rows_in(&self, blocks: Range<usize>) -> Vec<(usize, &[u32])> {
+        let (from, to) = self.times_of(blocks).into_inner();
+        let overlapping = self.lists.iter().enumerate().filter(|(_, list)| list.span.0 <= to && from <= list.span.1);
+        let within = overlapping.map(|(index, List { times, rows, .. })| {
+            dft_memory::scattered();
+            let later = &rows[rows.partition_point(|&row| times[row as usize] < from)..];
+            (index, &later[..later.partition_point(|&row| times[row as usize] <= to)])
+        });
+        within.collect()
+    }
+
+    /// One block of lists that are each in order of time. Ties keep the order of lists and rows, and with it the order
+    /// of each thread's calls.
+    pub fn block(&self, index: usize, lists: &[&[i64]]) -> Vec<Line> {
+        let (from, to) = self.times_of(index..index + 1).into_inner();
         let mut lines = Vec::new();
-        for (List { times, rows, span }, list) in self.lists.iter().zip(0..) {
-            if span.0 <= to && from <= span.1 {
-                dft_memory::scattered();
-                let later = &rows[rows.partition_point(|&row| times[row as usize] < from)..];
-                let line = |&row: &u32| Line { time: times[row as usize], list, row };
-                lines.extend(later.iter().map(line).take_while(|line| line.time <= to));
-            }
+        for (times, list) in lists.iter().zip(0..) {
+            let later = (times.partition_point(|&time| time < from)..times.len()).take_while(|&row| times[row] <= to);
+            lines.extend(later.map(|row| Line { time: times[row], list, row: row as u32 }));
         }
         lines.sort_by_key(|line| line.time);
         lines

@@ -3,79 +3,21 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use dft_model::{Candidate, Error, EventChunk, Format, Problem, Recording, Request, Result, Set, Severity, wire};
-use dft_pfw_reader::{Pfw, has_trace_name};
+use dft_model::{Candidate, Error, Format, Problem, Result, Set, Severity};
+use dft_pfw_reader::has_trace_name;
 use flate2::bufread::MultiGzDecoder;
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
+use super::{Input, Inputs, formats};
 use crate::output::UNFINISHED;
-use crate::store::{self, Store, Stores};
+use crate::store::{Store, Stores};
 
 const HEAD_BYTES: u64 = 16 << 10;
 const GLOB_CHARACTERS: [char; 3] = ['*', '?', '['];
-
-/// In the order in which they are asked to recognise a file.
-fn formats() -> impl Iterator<Item = &'static dyn Format> {
-    dft_formats::FORMATS.iter().copied().chain([&Pfw as &dyn Format])
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Input {
-    #[serde(with = "wire::path")]
-    pub path: PathBuf,
-    #[serde(with = "by_name")]
-    pub format: &'static dyn Format,
-    pub bytes: u64,
-    identity: (u64, u64),
-    is_export: bool,
-    /// Of its head and its length.
-    pub(crate) checksum: u32,
-    /// The checksums of the inputs from which `merge` converted it, or of which it is a store.
-    converted_from: Vec<u32>,
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Inputs {
-    /// Sorted by path, each file once.
-    pub files: Vec<Input>,
-    /// What was passed over and may matter.
-    #[serde(with = "wire::rows")]
-    pub problems: Vec<Problem>,
-    /// For another process: what to put before relative paths. It ends in `/./`, which tells it apart in messages.
-    base: Option<String>,
-}
-
-/// What has been read of the inputs already, elsewhere.
-#[derive(Default)]
-pub(crate) enum Ready {
-    #[default]
-    Nothing,
-    Pfw(Box<Recording>),
-    /// The events of the sole store, if the input is one.
-    Stored(Vec<EventChunk>),
-}
-
-mod by_name {
-    use serde::de::Error;
-    use serde::{Deserializer, Serializer};
-
-    use super::*;
-
-    pub fn serialize<S: Serializer>(format: &&dyn Format, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(format.name())
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<&'static dyn Format, D::Error> {
-        let name = <&str>::deserialize(deserializer)?;
-        formats().chain([&Stores as &dyn Format]).find(|it| it.name() == name).ok_or_else(|| D::Error::custom(name))
-    }
-}
 
 impl Inputs {
     /// With no paths, searches the current folder.
@@ -180,92 +122,6 @@ impl Inputs {
             }
         }
     }
-
-    pub fn bytes(&self) -> u64 {
-        self.files.iter().map(|input| input.bytes).sum()
-    }
-
-    pub fn paths_of(&self, format: &dyn Format) -> Vec<PathBuf> {
-        let of_format = self.files.iter().filter(|input| input.format.name() == format.name());
-        of_format.map(|input| self.locate(input)).collect()
-    }
-
-    fn locate(&self, input: &Input) -> PathBuf {
-        self.base.as_ref().map_or_else(|| input.path.clone(), |base| Path::new(base).join(&input.path))
-    }
-
-    pub(crate) fn sole_store(&self) -> Result<Option<Store>> {
-        match &self.files[..] {
-            [input] if input.is_store() => Store::open(&self.locate(input)).map(Some),
-            _ => Ok(None),
-        }
-    }
-
-    /// The same inputs, for a process with another working folder.
-    pub(crate) fn for_elsewhere(&self) -> Result<Self> {
-        if self.files.iter().all(|input| input.path.is_absolute()) {
-            return Ok(self.clone());
-        }
-        let here = std::env::current_dir().map_err(Error::io(Path::new(".")))?;
-        let base = here.to_str().ok_or_else(|| Error::input(&here, "the name is not UTF-8; give absolute paths"))?;
-        Ok(Self { base: Some(format!("{base}/./")), ..self.clone() })
-    }
-
-    /// Names inputs as the user did.
-    pub(crate) fn as_named(&self, error: Error) -> Error {
-        match (error, &self.base) {
-            (Error::Input(message), Some(base)) => Error::Input(message.replace(base, "")),
-            (Error::Io { path, cause }, Some(base)) => Error::Io { path: without_base(path, base), cause },
-            (error, _) => error,
-        }
-    }
-
-    fn rename_sources(&self, recording: &mut Recording) {
-        let Some(base) = &self.base else { return };
-        recording.sources.iter_mut().for_each(|it| it.path = without_base(std::mem::take(&mut it.path), base));
-        recording.problems.iter_mut().for_each(|problem| problem.detail = problem.detail.replace(base, ""));
-        let names = (recording.problems.iter_mut().flat_map(|problem| &mut problem.source))
-            .chain(recording.darshan.logs.iter_mut().map(|log| &mut log.source))
-            .chain(recording.darshan.modules.iter_mut().map(|module| &mut module.source))
-            .chain(recording.darshan.mounts.iter_mut().map(|mount| &mut mount.source));
-        names.for_each(|name| *name = name.replace(base, "").into());
-    }
-
-    /// The input that `path` names, by whatever spelling or link.
-    pub fn holds(&self, path: &Path) -> Option<&Input> {
-        let metadata = path.metadata().ok()?;
-        self.files.iter().find(|input| input.identity == (metadata.dev(), metadata.ino()))
-    }
-
-    pub(crate) fn read(&self, request: &Request, mut pfw: Option<Recording>) -> Result<Recording> {
-        let mut recording = Recording::default();
-        for format in formats() {
-            let paths = self.paths_of(format);
-            if !paths.is_empty() {
-                let ready = pfw.take_if(|_| format.name() == Pfw.name());
-                recording.absorb(ready.map_or_else(|| format.read(&paths, request), Ok)?);
-            }
-        }
-        let present: Set<u32> = self.files.iter().map(|input| input.checksum).collect();
-        for input in self.files.iter().filter(|input| input.is_store()) {
-            let is_related = input.converted_from.iter().any(|source| present.contains(source));
-            recording = store::add_once(recording, &Store::open(&self.locate(input))?, is_related, request)?;
-        }
-        recording.problems.splice(0..0, self.problems.clone());
-        self.rename_sources(&mut recording);
-        Ok(recording)
-    }
-}
-
-impl Input {
-    fn is_store(&self) -> bool {
-        self.format.name() == Stores.name()
-    }
-}
-
-fn without_base(path: PathBuf, base: &str) -> PathBuf {
-    let rest = path.as_os_str().as_bytes().strip_prefix(base.as_bytes()).map(OsStr::from_bytes).map(PathBuf::from);
-    rest.unwrap_or(path)
 }
 
 /// As `glob::glob`, which silently leaves out names that are not UTF-8.
