@@ -304,3 +304,11 @@ def test_the_slurm_script_runs_with_a_stand_in_for_srun(tmp_path):
     done = subprocess.run(command, env=env, cwd=tmp_path, stdout=subprocess.PIPE, text=True, timeout=120, check=True)
     assert done.stdout.split()[-1] == str(4 * 4096)
     assert (tmp_path / ".config/dft-analyze/cluster-secret.pem").exists()
+
+
+def test_an_executor_outlives_a_restart_of_its_scheduler(tmp_path):
+    with Cluster(tmp_path, 1) as cluster:
+        cluster.scheduler.kill()
+        cluster.scheduler.wait()
+        cluster.start("again", "scheduler", "--port", cluster.address.split(":")[1])
+        cluster.assert_same("summary", write_job(tmp_path / "job"))

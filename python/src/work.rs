@@ -62,7 +62,7 @@ impl Runner {
             pool.in_place_scope(|scope| {
                 let ((finished, wait), result) = (channel::<()>(), &mut result);
                 scope.spawn(move |_| {
-                    *result = Some(work());
+                    *result = Some(work().and_then(|result| Error::check_spill().map(|()| result)));
                     drop(finished);
                 });
                 while interruption.is_none() && wait.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {

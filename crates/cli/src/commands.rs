@@ -22,7 +22,9 @@ pub fn run(cli: Cli) -> Result<u8, Failure> {
     }
     dft_memory::set_limit(cli.general.memory_limit.unwrap_or_else(dft_memory::default_limit));
     // Passing a limit on the size of files is then an error like a full disk, and leaves nothing half written.
-    signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
+    if !matches!(cli.command, Command::Record(_)) {
+        signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
+    }
     if cli.general.cluster.is_some() && !runs_on_cluster(&cli.command) {
         let advice = "this command does not run on a cluster; export a store there, and give it that";
         return Err(Error::Usage(advice.into()).into());

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -51,51 +52,55 @@ pub fn executor(options: &ExecutorOptions, worker: Arc<dyn Worker>, log: Log) ->
     serve(async {
         let (incoming, own_address) = listen(options.host, options.port).await?;
         let (host, port) = (reachable_host(own_address)?, own_address.port().into());
-        let client = connect(&scheduler, &secret, 4 * PATIENCE).await?;
-        log("executor", &format!("{host}:{port} runs {} tasks at a time for {scheduler}", options.threads));
-        let registration = ExecutorRegistration {
-            id: ballista_core::ids::new_instance_id(),
-            host: Some(host),
-            port,
-            grpc_port: port,
-            specification: Some(ExecutorSpecification::default().with_vcores(options.threads as u32).into()),
-            os_info: Some(ExecutorOperatingSystemSpecification::default().into()),
-            ballista_protocol_version: BALLISTA_PROTOCOL_VERSION,
-        };
-        let state = dft_sql::session(for_cluster(SessionConfig::new(), &secret), options.threads).map_err(failure)?;
-        let (runtime, config) = (Arc::clone(state.runtime_env()), state.config().clone());
-        let executor = Executor::new(
-            registration,
-            work_dir,
-            Arc::new(move |_| Ok(Arc::clone(&runtime))),
-            Arc::new(move || config.clone()),
-            Arc::new((&state).into()),
-            Arc::new(LoggingMetricsCollector::default()),
-            options.threads,
-            Arc::new(Engine(log)),
-        );
         let results = FlightServiceServer::new(BallistaFlightService::new(work_dir.into()))
             .max_encoding_message_size(MESSAGE_BYTES)
             .max_decoding_message_size(MESSAGE_BYTES);
-        let server = secret.server()?.add_service(results).serve_with_incoming(incoming);
+        let mut server = pin!(secret.server()?.add_service(results).serve_with_incoming(incoming));
+        let state = dft_sql::session(for_cluster(SessionConfig::new(), &secret), options.threads).map_err(failure)?;
         let codec: BallistaCodec =
             BallistaCodec::new(Arc::new(BallistaLogicalExtensionCodec::default()), Arc::new(Codec::new(Some(worker))));
-        let health = ExecutorHealth::new();
-        let polling = tokio::spawn(poll_loop(client, Arc::new(executor), codec, None, None, health.clone()));
-        tokio::select! {
-            ended = server => ended.map_err(failure),
-            ended = polling => ended.map_err(failure)?.map_err(failure),
-            () = forsaken(health) => Err(failure(format!("the scheduler at {scheduler} is gone"))),
+        // A failed call to the scheduler can lose a task or its status, and the job would wait for it for ever. So the
+        // executor then starts anew under another id, and the scheduler runs the old one's tasks again.
+        loop {
+            let client = connect(&scheduler, &secret, 4 * PATIENCE).await?;
+            log("executor", &format!("{host}:{port} runs {} tasks at a time for {scheduler}", options.threads));
+            let registration = ExecutorRegistration {
+                id: ballista_core::ids::new_instance_id(),
+                host: Some(host.clone()),
+                port,
+                grpc_port: port,
+                specification: Some(ExecutorSpecification::default().with_vcores(options.threads as u32).into()),
+                os_info: Some(ExecutorOperatingSystemSpecification::default().into()),
+                ballista_protocol_version: BALLISTA_PROTOCOL_VERSION,
+            };
+            let (runtime, config) = (Arc::clone(state.runtime_env()), state.config().clone());
+            let executor = Executor::new(
+                registration,
+                work_dir,
+                Arc::new(move |_| Ok(Arc::clone(&runtime))),
+                Arc::new(move || config.clone()),
+                Arc::new((&state).into()),
+                Arc::new(LoggingMetricsCollector::default()),
+                options.threads,
+                Arc::new(Engine(log)),
+            );
+            let health = ExecutorHealth::new();
+            health.mark_heartbeat_ok();
+            let mut polling =
+                tokio::spawn(poll_loop(client, executor.into(), codec.clone(), None, None, health.clone()));
+            tokio::select! {
+                ended = &mut server => return ended.map_err(failure),
+                ended = &mut polling => return ended.map_err(failure)?.map_err(failure),
+                () = failed_call(health) => polling.abort(),
+            }
         }
     })
 }
 
-/// Ends once the scheduler has not answered for long, so that no executor is left behind.
-async fn forsaken(health: ExecutorHealth) {
-    let mut heard = Instant::now();
-    while heard.elapsed() < 4 * PATIENCE {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        heard = if health.is_ready() { Instant::now() } else { heard };
+/// Ballista waits 50 ms after a failed call, so none is missed.
+async fn failed_call(health: ExecutorHealth) {
+    while health.is_ready() {
+        tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }
 
