@@ -160,9 +160,17 @@ def test_merge_takes_other_formats_and_says_what_is_lost(tmp_path, job):
     assert sql(query, tmp_path / "all.pfw") == sql(query, job)
 
 
+def test_writing_to_stdout_is_not_the_jobs_io():
+    assert sql("select cat, file, bytes from events where name = 'write' order by start_ns", ARCHIVE) == [
+        ("POSIX", "/data/in", 8),
+        ("stream_io", "<STDOUT>", 5),
+    ]
+    assert rows("summary", ARCHIVE)["bytes_written"] == 8
+
+
 def test_a_converted_trace_is_not_counted_beside_its_sources(tmp_path):
     shutil.copytree(ARCHIVE, tmp_path / "run")
     run("merge", cwd=tmp_path / "run")
     (tmp_path / "run").rename(tmp_path / "moved")
-    assert rows("summary", tmp_path)["events"] == 8
-    assert rows("summary", tmp_path / "moved/merged.pfw.gz", chrome(tmp_path, [("a", 0, 1)]), "--strict")["events"] == 9
+    assert rows("summary", tmp_path)["events"] == 9
+    assert rows("summary", tmp_path / "moved/merged.pfw.gz", chrome(tmp_path, [("a", 0, 1)]), "--strict")["events"] == 10

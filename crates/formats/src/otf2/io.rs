@@ -130,6 +130,7 @@ impl LocationReader<'_> {
             return self.data.tally.warn("unknown_io_layer", || "I/O through an unknown library is left out".into());
         };
         let Operation { op, start_ns, offset, blocking } = operation;
+        let offset = offset.filter(|_| !is_stream);
         let wrapper = self.nesting.innermost().filter(|frame| blocking && frame.flag).map(|frame| {
             frame.flag = false;
             *frame
@@ -139,11 +140,8 @@ impl LocationReader<'_> {
         let kinds = &mut self.data.recording.kinds;
         let kind = *self.io.kinds.entry((region, layer, op, is_stream)).or_insert_with(|| {
             let name = region.map_or_else(|| op.name().into(), |region| kinds[region as usize].name.clone());
-            kinds.intern(&Kind {
-                name,
-                cat: layer.name().to_uppercase().into(),
-                io: (!is_stream).then_some((layer, op)),
-            })
+            let cat = if is_stream { "stream_io".into() } else { layer.name().to_uppercase().into() };
+            kinds.intern(&Kind { name, cat, io: (!is_stream).then_some((layer, op)) })
         });
         let dur_ns = |start_ns: i64| (self.now - start_ns).max(0);
         let Some((chunk, row)) = row else {

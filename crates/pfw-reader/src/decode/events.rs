@@ -131,6 +131,10 @@ impl Builder {
         event.step = fields.int(Role::Step);
         match op {
             Some(op) => self.describe_io(&mut event, op, returns, fields),
+            // A call on a pipe or a standard stream, which `merge` took from an OTF2 archive.
+            None if fields.has(Role::Bytes) && *self.notes.kinds[kind as usize].cat == *"stream_io" => {
+                event.bytes = fields.int(Role::Bytes);
+            }
             None => self.describe_region(&mut event, fields),
         }
         if self.columns.file {

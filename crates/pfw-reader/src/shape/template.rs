@@ -17,7 +17,6 @@ const MAX_STEPS: usize = 512;
 /// UTF-8 never has this byte.
 const NO_BYTE: u8 = 0xff;
 const _: () = assert!(MAX_SKELETON_BYTES + MAX_HOLES * MAX_VALUE_BYTES <= MAX_REPAIRED_BYTES);
-
 const _: () = assert!(MAX_HOLES + (MAX_SKELETON_BYTES + MAX_HOLES * MAX_FIXED_WIDTH) / STEP_BYTES < MAX_STEPS);
 
 /// Where each step starts in the line.
