@@ -173,4 +173,6 @@ def test_a_converted_trace_is_not_counted_beside_its_sources(tmp_path):
     run("merge", cwd=tmp_path / "run")
     (tmp_path / "run").rename(tmp_path / "moved")
     assert rows("summary", tmp_path)["events"] == 9
-    assert rows("summary", tmp_path / "moved/merged.pfw.gz", chrome(tmp_path, [("a", 0, 1)]), "--strict")["events"] == 10
+    assert (
+        rows("summary", tmp_path / "moved/merged.pfw.gz", chrome(tmp_path, [("a", 0, 1)]), "--strict")["events"] == 10
+    )
