@@ -20,20 +20,21 @@ class Timing:
     wall: float
     cpu: float
     peak_mb: float
+    status: int = 0
 
     def __str__(self) -> str:
         return f"{self.wall:.3f} s ({self.cpu:.2f} s CPU, {self.peak_mb:.0f} MB)"
 
 
-def once(command: Command) -> Timing:
+def once(command: Command, statuses: Sequence[int] = (0,)) -> Timing:
     began = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     wall = time.perf_counter() - began
     process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
+    if process.returncode not in statuses:
         sys.exit(f"status {process.returncode}: {' '.join(map(str, command))}")
-    return Timing(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    return Timing(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, process.returncode)
 
 
 def in_turn(commands: Sequence[Command], runs: int) -> list[Timing]:
