@@ -9,7 +9,9 @@ MS = 1000
 MIB = 1 << 20
 
 
-def training(folder, wait=1, load=20, workers=2, checkpoint=5, hidden=False, first_compute=100, slow_ranks=()):
+def training(
+    folder, wait=1, load=20, workers=2, checkpoint=5, hidden=False, first_compute=100, slow_ranks=(), unit="item"
+):
     """Four ranks on two hosts, three epochs of five steps. Times are in milliseconds; the defaults are healthy."""
     for number in range(4):
         host, ts = f"node{number // 2}", 0
@@ -19,9 +21,9 @@ def training(folder, wait=1, load=20, workers=2, checkpoint=5, hidden=False, fir
             began = ts
             compute = (first_compute if epoch == 0 else 100) * MS
             for step in range(5):
-                loader = loaders[step % workers]
+                loader = loaders[step % workers] if workers else rank
                 loader.io("read", f"/d/{number}-{epoch}-{step}", ts + wait * MS, 2 * MS, ret=8 * MIB)
-                loader.event("item", "data", ts, load * MS)
+                loader.event(unit, "data", ts, load * MS)
                 ts = rank.event("fetch.iter", "dataloader", ts, wait * MS)
                 ts = rank.event("forward", "compute", ts, compute * (2 if number in slow_ranks else 1))
                 if slow_ranks and number not in slow_ranks:
@@ -60,12 +62,25 @@ def at_offsets(blocks):
     return lambda nth: [("pread", "/f", 100, {"ret": MIB, "offset": blocks[nth] * MIB})]
 
 
+def collective(mpiio_us):
+    return lambda _: [
+        ("MPI_File_write_all", "/f", mpiio_us, {"cat": "MPIIO", "bytes": MIB}),
+        ("pwrite", "/f", 100, {"ret": MIB}),
+    ]
+
+
 SHUFFLED = random.Random(1).sample(range(400), 400)
 # Each job, and exactly the rules that it must raise.
 JOBS = {
     "healthy training": (training, {}, []),
     "slow storage": (training, {"wait": 50, "workers": 5}, ["input_bound"]),
     "one busy worker": (training, {"wait": 50, "load": 150, "workers": 1}, ["input_bound", "few_loader_workers"]),
+    "one busy PyTorch worker": (
+        training,
+        {"wait": 50, "load": 150, "workers": 1, "unit": "batch"},
+        ["input_bound", "few_loader_workers"],
+    ),
+    "idle PyTorch workers": (training, {"wait": 50, "workers": 5, "unit": "batch"}, ["input_bound"]),
     "long checkpoints": (training, {"checkpoint": 200}, ["blocking_checkpoints"]),
     "long checkpoints in the background": (training, {"checkpoint": 200, "hidden": True}, []),
     "slow start": (training, {"first_compute": 200}, ["slow_first_epoch"]),
@@ -82,6 +97,8 @@ JOBS = {
     "one pass": (calls, {"each": at_offsets(range(400))}, []),
     "one shuffled pass": (calls, {"each": at_offsets(SHUFFLED)}, ["random_access"]),
     "one strided pass": (calls, {"each": at_offsets(range(0, 800, 2))}, []),
+    "long collective writes": (calls, {"each": collective(900), "ranks": 2}, ["mpiio_overhead"]),
+    "collective writes that wait only for storage": (calls, {"each": collective(120), "ranks": 2}, []),
     "one reader": (calls, {"each": reads(MIB), "ranks": 4, "busy_ranks": [0]}, ["single_rank_io"]),
     "four readers": (calls, {"each": reads(MIB), "ranks": 4}, []),
 }
@@ -110,3 +127,32 @@ def test_findings_are_ranked_by_the_time_that_they_cost(tmp_path):
 def test_a_straggler_is_named(tmp_path, slow_ranks, culprit):
     training(tmp_path, slow_ranks=slow_ranks)
     assert sql("select title, cost_ns from findings", tmp_path) == [(f"{culprit} is a straggler", 15 * 100 * 10**6)]
+
+
+@pytest.mark.parametrize("unit", ["item", "batch"])
+def test_loading_without_workers_is_named(tmp_path, unit):
+    training(tmp_path, wait=250, load=250, workers=0, unit=unit)
+    [(evidence, advice)] = sql("select evidence, advice from findings where rule = 'few_loader_workers'", tmp_path)
+    assert evidence == "samples are loaded in the training thread; loading takes 3.75 s for 1.50 s of compute"
+    assert "at least 3 loader workers" in advice
+
+
+def test_waiting_for_an_aggregator_is_not_mpiios_overhead(tmp_path):
+    """Four ranks are in a collective write for a second, and one of them writes for all."""
+    for folder, write_ms in (("storage", 900), ("library", 100)):
+        for rank in range(4):
+            log = Log(10 + rank, rank=rank)
+            log.io("MPI_File_write_all", "/f", 0, 1000 * MS, cat="MPIIO", bytes=MIB)
+            if rank == 0:
+                log.io("pwrite", "/f", 0, write_ms * MS, ret=8 * MIB)
+            log.save(tmp_path / folder)
+    query = "select cost_ns, evidence from findings where rule = 'mpiio_overhead'"
+    assert sql(query, tmp_path / "storage") == []
+    [(cost_ns, evidence)] = sql(query, tmp_path / "library")
+    assert cost_ns == 900 * 10**6 and evidence.endswith("4.00 MiB through MPI-IO became 8.00 MiB in POSIX")
+
+
+def test_a_real_job_that_is_held_up_within_mpiio(corpus):
+    """PyDarshan has 97.6 hours in MPI-IO over 512 ranks, and 284 s for the slowest rank in POSIX."""
+    [(rule, cost_ns)] = sql("select rule, cost_ns from findings", corpus / "darshan/e3sm_io_heatmaps_and_dxt")
+    assert rule == "mpiio_overhead" and cost_ns / 1e9 == pytest.approx(97.6 * 3600 / 512 - 284, rel=0.01)

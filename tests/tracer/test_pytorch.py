@@ -8,6 +8,7 @@ from support import ROOT, sql
 from tracing import PROGRAMS, Trace, direction, moved, record, require, run
 
 SAMPLES, SAMPLE_BYTES = 12, 5000
+WORKERS = {"fork": 2, "spawn": 1, "persistent": 2}
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +57,9 @@ def test_each_epoch_reads_the_dataset_and_nothing_else(style, train, data, trace
                 if event["args"]["loader"] == epoch["args"]["loader"]
             ]
             assert [event["args"]["step"] for event in own] == [0, 1, 2, 3]
+        batches = within(epoch, trace.named("batch"))
+        assert len(batches) == (8 if style == "zip" else 4)
+        assert len({batch["pid"] for batch in batches} - {epoch["pid"]}) == WORKERS.get(style, 0)
     assert [event["args"]["pass"] for event in trace.named("evaluate")] == [0, 1, 2]
     full = "select epoch, bytes_read from epochs where stall_ns > 0 and compute_ns > 0 and epoch is not null"
     assert sql(full, traces) == [(0, SAMPLES * SAMPLE_BYTES), (1, SAMPLES * SAMPLE_BYTES)]

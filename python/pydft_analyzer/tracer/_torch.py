@@ -31,6 +31,9 @@ def head(cat: str, name: str) -> bytes:
     return f',"name":"{name}","cat":"{cat}"'.encode()
 
 
+BATCH = head("data", "batch")
+
+
 def record(cat: str, name: str, tags: str, start: int, end: int) -> None:
     _write(head(cat, name), tags.encode(), start, end)
 
@@ -256,6 +259,14 @@ def next_batch(original: Callable[[Any], Any], iterator: Any) -> Any:
     return batch
 
 
+def load_batch(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Runs in a worker, or without workers within the wait. A mark for each sample would slow down quick datasets."""
+    start = time_ns()
+    batch = original(*args, **kwargs)
+    _write(BATCH, b"", start, time_ns())
+    return batch
+
+
 def checkpoint(name: str, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if job.is_loading_samples() or is_marked_by_program("checkpoint", name, "checkpoint"):
         return original(*args, **kwargs)
@@ -270,6 +281,11 @@ def mark_loaders(module: Any) -> None:
     replace(module.DataLoader, "__init__", create_loader)
     replace(module.DataLoader, "__iter__", begin_pass)
     replace(module._BaseDataLoaderIter, "__next__", next_batch)
+
+
+def mark_batches(module: Any) -> None:
+    replace(module._MapDatasetFetcher, "fetch", load_batch)
+    replace(module._IterableDatasetFetcher, "fetch", load_batch)
 
 
 def mark_checkpoints(module: Any) -> None:
@@ -323,6 +339,7 @@ class Finder:
 def install() -> None:
     patches: dict[str, Callable[[Any], None]] = {
         "torch.utils.data.dataloader": mark_loaders,
+        "torch.utils.data._utils.fetch": mark_batches,
         "torch.serialization": mark_checkpoints,
         "torch.optim.optimizer": watch_optimizers,
     }

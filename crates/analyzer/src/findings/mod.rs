@@ -5,12 +5,13 @@
 
 mod balance;
 mod counters;
+mod layers;
 mod requests;
 mod system;
 mod training;
 mod verdict;
 
-use dft_model::table;
+use dft_model::{Layer, table};
 pub use verdict::{HeldUp, Verdict};
 
 use crate::io::{AccessStats, Breakdown, IoTotals, access_stats, totals_by};
@@ -61,6 +62,7 @@ const RULES: &[(Rule, f64)] = &[
     (counters::rereads, 0.05),
     (counters::bulk_stdio, 0.05),
     (counters::independent_mpiio, 0.05),
+    (layers::mpiio_overhead, 0.05),
     (counters::shared_without_mpiio, 0.05),
     (counters::uneven_shared_files, 0.05),
     (counters::uneven_ranks, 0.05),
@@ -139,9 +141,14 @@ fn share(part: i64, whole: i64) -> f64 {
     ratio(Some(part), Some(whole)).unwrap_or(0.0)
 }
 
+/// The layers that the job's calls and counters are in, each any number of times.
+fn layers_of(job: &Job) -> impl Iterator<Item = Layer> {
+    job.kinds.iter().filter_map(|kind| kind.layer()).chain(job.counters.iter().map(|sums| sums.layer))
+}
+
 /// The lower of the two middle values.
-fn median(values: impl Iterator<Item = i64>) -> Option<i64> {
+pub(crate) fn median(values: impl Iterator<Item = i64>) -> Option<i64> {
     let mut values: Vec<i64> = values.collect();
-    values.sort_unstable();
-    values.get(values.len().checked_sub(1)? / 2).copied()
+    let middle = values.len().checked_sub(1)? / 2;
+    Some(*values.select_nth_unstable(middle).1)
 }

@@ -1,5 +1,7 @@
 //! Rules about epochs.
 
+use dft_model::{Map, Set};
+
 use super::{Evidence, Finding, median, share};
 use crate::training::{Epoch, RankEpoch, Role};
 use crate::units::{bytes, counted, duration, percent};
@@ -62,11 +64,54 @@ pub(super) fn input_bound(evidence: &Evidence) -> Option<Finding> {
     })
 }
 
+/// How a rank loads its data.
+struct Loading {
+    /// Summed over its workers.
+    ns: i64,
+    workers: i64,
+    sql: &'static str,
+}
+
+impl Loading {
+    fn of_samples(evidence: &Evidence) -> Option<Self> {
+        let workers = evidence.rank_epochs.iter().filter(|row| row.samples > Some(0)).filter_map(|row| row.workers);
+        let sql = "select epoch, rank, workers, load_ns, compute_ns, stall_ns from rank_epochs";
+        Some(Self { ns: rank_mean(evidence, |row| row.load_ns)?, workers: median(workers)?, sql })
+    }
+
+    /// From the regions that the tracer adds to PyTorch's loaders.
+    fn of_batches(&Evidence { job, .. }: &Evidence) -> Option<Self> {
+        let batch = job.kinds.iter().position(|kind| (&*kind.cat, &*kind.name) == ("data", "batch"))? as u32;
+        let parts = job.map_chunks(|chunk| {
+            let (mut times, mut waiting, mut hint) = (Map::<(u32, u32), i64>::default(), Set::new(), 0);
+            for (row, (&kind, &thread)) in chunk.kind.iter().zip(&chunk.thread).enumerate() {
+                if kind == batch {
+                    *times.entry((job.epochs.slot(chunk, row, &mut hint), thread)).or_default() += chunk.dur[row];
+                } else if job.roles.get(kind) == Some(Role::Wait) {
+                    waiting.insert(thread);
+                }
+            }
+            (times, waiting)
+        });
+        let waiting: Set<u32> = parts.iter().flat_map(|(_, waiting)| waiting).copied().collect();
+        let (mut ns, mut loaders) = (0, Map::<_, Set<u32>>::default());
+        for (&(slot, thread), time) in parts.iter().flat_map(|(times, _)| times) {
+            if slot != job.epochs.outside() {
+                ns += time;
+                let own = loaders.entry((slot, job.rank(thread))).or_default();
+                own.extend(Some(thread).filter(|thread| !waiting.contains(thread)));
+            }
+        }
+        let sql = "select epoch, rank, pid, count(*) as batches, sum(dur_ns) as load_ns from events \
+                   where cat = 'data' and name = 'batch' group by all order by 1, 2, 3";
+        let workers = median(loaders.values().map(|threads| threads.len() as i64))?;
+        Some(Self { ns: ns / job.ranks().len().max(1) as i64, workers, sql })
+    }
+}
+
 pub(super) fn few_loader_workers(evidence: &Evidence) -> Option<Finding> {
     let (wall, stall) = stalled(evidence)?;
-    let load = rank_mean(evidence, |row| row.load_ns)?;
-    let workers =
-        median(evidence.rank_epochs.iter().filter(|row| row.samples > Some(0)).filter_map(|row| row.workers))?;
+    let Loading { ns: load, workers, sql } = Loading::of_samples(evidence).or_else(|| Loading::of_batches(evidence))?;
     // Workers that are often idle are not the limit.
     let busy = share(load, wall * workers.max(1));
     let compute = rank_mean(evidence, |row| row.compute_ns).unwrap_or(wall - stall).max(1);
@@ -87,7 +132,7 @@ pub(super) fn few_loader_workers(evidence: &Evidence) -> Option<Finding> {
         cost_share: None,
         evidence: format!("{who}; loading takes {} for {} of compute", duration(load), duration(compute)),
         advice: format!("Use at least {} for each rank (num_workers in PyTorch).", counted(needed, "loader worker")),
-        sql: "select epoch, rank, workers, load_ns, compute_ns, stall_ns from rank_epochs".into(),
+        sql: sql.into(),
     })
 }
 

@@ -2,7 +2,7 @@
 
 use dft_model::{Severity, named_enum, table};
 
-use super::{Evidence, Finding};
+use super::{Evidence, Finding, layers_of};
 use crate::io::totals_by;
 use crate::units::{duration, percent, ratio};
 
@@ -49,9 +49,7 @@ impl Verdict {
         let in_calls = in_calls
             .map(|ns| (ns, "I/O", if hides { "the average rank did I/O without computing for" } else { IN_CALLS }));
         // In a collective call most ranks wait for a few, and the layers below show only those few.
-        let mut layers =
-            job.kinds.iter().filter_map(|kind| kind.layer()).chain(job.counters.iter().map(|sums| sums.layer));
-        let stacked = (!hides && layers.any(|layer| !layer.counts_for_job()))
+        let stacked = (!hides && layers_of(job).any(|layer| !layer.counts_for_job()))
             .then(|| totals_by(job, |calls, _| (!calls.layer.counts_for_job()).then_some(calls.layer)));
         let in_libraries = stacked.into_iter().flatten().filter_map(|(_, totals)| {
             let mean = totals.all().ns.get()? / job.ranks().len().max(1) as i64;
