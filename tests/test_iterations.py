@@ -86,6 +86,13 @@ def test_two_repeats_are_enough(body, tmp_path):
     assert [row["wall_ns"] for row in rows("iterations", log.save(tmp_path))] == [100_000] * 2
 
 
+def test_a_short_loop_of_two_calls_is_found_among_others(tmp_path):
+    log = Log(1)
+    for nth, name in enumerate(["Init", "Size", "Rank", *["Send", "Recv"] * 8, "Barrier", "Reduce", "Finalize"]):
+        log.event(name, "MPI", 10 * nth, 8)
+    assert len(rows("iterations", log.save(tmp_path))) == 8
+
+
 def test_a_finer_loop_is_named_and_can_be_chosen(make_trace, tmp_path):
     bare = without_marks(
         make_trace("--epochs", 3, "--ranks", 2, "--events", 9000, "--seed", 2), tmp_path / "b", KEPT["regions"]
@@ -97,9 +104,32 @@ def test_a_finer_loop_is_named_and_can_be_chosen(make_trace, tmp_path):
     assert "no call or region is named 'nothing'" in run("iterations", bare, "--each", "nothing", status=1).stderr
 
 
-@pytest.mark.parametrize(("names", "events"), [(1, 300), (2, 500), (5, 40), (8, 2000), (30, 3000), (10**9, 200)])
+@pytest.mark.parametrize("marked", [True, False])
+def test_a_long_start_and_end_do_not_make_their_calls_the_outer_loop(marked, tmp_path):
+    """As in Python, where a few files are opened long before and after the three epochs that open the rest."""
+    log = Log(1)
+
+    def load(path, time):
+        time = log.io("read", path, log.io("open", path, time, 5, ret=3), 10, ret=100)
+        return log.io("close", path, time, 1, ret=0)
+
+    time = load("/library", load("/settings", 0) + 100_000) + 100_000
+    for _ in range(3):
+        began = time
+        for sample in range(100):
+            time = load(f"/data/{sample}", time + 50)
+        time = log.io("write", "/model", time, 1000, ret=7)
+        if marked:
+            log.event("epoch", "app", began, time - began)
+    load("/log", time + 100_000)
+    assert [row["bytes_written"] for row in rows("iterations", log.save(tmp_path))] == [7] * 3
+
+
+@pytest.mark.parametrize(
+    ("names", "events"), [(1, 300), (2, 60), (2, 500), (3, 30), (5, 40), (8, 2000), (30, 3000), (10**9, 200)]
+)
 def test_random_calls_have_no_repetition(names, events, tmp_path):
-    for seed in range(5):
+    for seed in range(30):
         log, numbers, time = Log(1), random.Random(seed), 0
         for _ in range(events):
             time = log.event(f"f{numbers.randrange(names)}", "app", time, 1 + int(numbers.expovariate(0.01)))

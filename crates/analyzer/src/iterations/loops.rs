@@ -23,6 +23,14 @@ const CONTEXT: usize = 6;
 const MOST: f64 = 0.6;
 /// A pause is this many times the mean gap between calls.
 const PAUSE_GAPS: i64 = 20;
+/// A repeat that takes this many times the median holds something else too, such as the program's start.
+const LONGEST_REPEAT: i64 = 10;
+/// An order of calls that says less than this can be chance, unless this many repeats have one length.
+const TELLING_BITS: f64 = 24.0;
+const EXACT_REPEATS: usize = 6;
+/// Such a loop must then have repeats that are this much alike, and about this many calls or else all that there are.
+const NEARLY_ALL: f64 = 0.8;
+const MANY_CALLS: usize = 50;
 
 #[derive(Clone, Copy)]
 pub struct Call {
@@ -36,6 +44,8 @@ pub struct Loop {
     /// The kind of call at the anchor, unless that is a pause.
     pub anchor: Option<u32>,
     pub windows: Vec<Interval>,
+    /// The time that its repeats account for.
+    length: i64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -52,10 +62,11 @@ enum Anchor {
 type Tally = Map<u32, usize>;
 
 pub fn search(calls: &[Call], life: Option<Interval>) -> Vec<Loop> {
+    let kinds = tally(calls).len();
     let found = anchors(calls).into_iter().filter_map(|(anchor, places)| {
-        let body = regular_segment(calls, &places)?;
+        let body = regular_segment(calls, &places, kinds)?;
         let kind = (anchor != Anchor::Pause).then(|| calls[places[0]].kind);
-        let found = Loop { anchor: kind, windows: windows(calls, &places, body, life)? };
+        let found = Loop::new(kind, windows(calls, &places, body, life)?);
         (tally(body).len() > 1 || found.is_steady()).then_some(found)
     });
     found.collect()
@@ -68,30 +79,32 @@ pub fn marked(calls: &[Call], is_marker: &[bool]) -> Option<Loop> {
     windows.extend(places.windows(2).map(|pair| (calls[pair[0]].start, calls[pair[1]].start)));
     let len = fitting(calls[last..].iter(), &mut allowance(&calls[before..last]));
     windows.push((calls[last].start, latest_end(&calls[last..last + len])));
-    Some(Loop { anchor: Some(calls[last].kind), windows })
+    Some(Loop::new(Some(calls[last].kind), windows))
 }
 
 /// Of the loops with at least `fewest` repeats that span most of the time which any does, one with the fewest.
 pub fn outermost<T>(found: &[(T, Loop)], fewest: usize) -> Option<&(T, Loop)> {
-    let longest = found.iter().map(|(_, found)| found.length()).max()? as f64;
+    let longest = found.iter().map(|(_, found)| found.length).max()? as f64;
     // Two or three similar stretches can be chance, so they must account for nearly everything.
-    let spans_most = |it: &Loop| it.length() as f64 >= longest * if it.windows.len() <= 3 { 0.9 } else { 0.7 };
+    // A finer loop leaves out what the outer one does between its runs.
+    let least = if fewest > 0 { 0.25 } else { 0.7 };
+    let spans_most = |it: &Loop| it.length as f64 >= longest * if it.windows.len() <= 3 { 0.9 } else { least };
     let wide = || found.iter().filter(|(_, found)| found.windows.len() >= fewest && spans_most(found));
     let count = wide().map(|(_, found)| found.windows.len()).min()?;
     // An anchor that falls between repeats sees one too few of the same loop.
     let same_level = wide().filter(|(_, found)| found.windows.len() as f64 * MOST <= count as f64);
-    same_level.min_by_key(|(_, found)| Reverse((found.length(), found.windows.len())))
+    same_level.min_by_key(|(_, found)| Reverse((found.length, found.windows.len())))
 }
 
 pub fn median(values: impl Iterator<Item = i64>) -> i64 {
-    let mut values: Vec<i64> = values.collect();
-    let middle = values.len().saturating_sub(1) / 2;
-    if values.is_empty() { 0 } else { *values.select_nth_unstable(middle).1 }
+    crate::findings::median(values).unwrap_or(0)
 }
 
 impl Loop {
-    fn length(&self) -> i64 {
-        self.windows[self.windows.len() - 1].1 - self.windows[0].0
+    fn new(anchor: Option<u32>, windows: Vec<Interval>) -> Self {
+        let lengths = || windows.iter().map(|(start, end)| end - start);
+        let longest = median(lengths()).saturating_mul(LONGEST_REPEAT);
+        Self { anchor, length: lengths().map(|length| length.min(longest)).sum(), windows }
     }
 
     /// One call made again and again is a loop only if it keeps time.
@@ -147,8 +160,8 @@ fn tally(calls: &[Call]) -> Tally {
     tally
 }
 
-/// A segment of median length, if most of the others are like it.
-fn regular_segment<'a>(calls: &'a [Call], places: &[usize]) -> Option<&'a [Call]> {
+/// A segment of median length, if most of the others are like it. The thread makes so many `kinds` of call.
+fn regular_segment<'a>(calls: &'a [Call], places: &[usize], kinds: usize) -> Option<&'a [Call]> {
     // A stride that is not a whole number does not fall into step with an outer loop.
     let (count, taken) = (places.len() - 1, (places.len() - 1).min(SAMPLED_SEGMENTS));
     let mut sampled: Vec<_> =
@@ -166,13 +179,22 @@ fn regular_segment<'a>(calls: &'a [Call], places: &[usize]) -> Option<&'a [Call]
     let agreeing =
         |(found, expected): (&Vec<u32>, &Vec<u32>)| found.iter().zip(expected).take_while(|(a, b)| a == b).count();
     let recurs = |&at: &usize| context(at).iter().zip(&expected).map(agreeing).sum::<usize>() >= changes;
-    if (others().filter(recurs).count() as f64) < MOST * taken as f64 {
+    let recurring = others().filter(recurs).count();
+    if (recurring as f64) < MOST * taken as f64 {
         return None;
     }
+    // The anchor fixes up to two kinds, and each further one could have been any but the one before it.
+    let bits = (recurring * changes.saturating_sub(2)) as f64 * ((kinds.max(2) - 1) as f64).log2();
+    let is_exact = places.len() >= EXACT_REPEATS && sampled[0].len() == sampled[taken - 1].len();
+    let is_telling = is_exact || bits >= TELLING_BITS;
+    if !is_telling && ((places.len() * typical.len()) as f64) < NEARLY_ALL * calls.len().min(MANY_CALLS) as f64 {
+        return None;
+    }
+    let (least_overlap, least_alike) = if is_telling { (MOST, 0.7) } else { (NEARLY_ALL, NEARLY_ALL) };
 
     let usual = tally(&calls[typical.clone()]);
     let is_alike = |segment: &&std::ops::Range<usize>| {
-        let is_close = |shared: usize| shared as f64 >= MOST * (segment.len() + typical.len() - shared) as f64;
+        let is_close = |shared: usize| shared as f64 >= least_overlap * (segment.len() + typical.len() - shared) as f64;
         let shared = || {
             tally(&calls[(*segment).clone()])
                 .iter()
@@ -183,8 +205,8 @@ fn regular_segment<'a>(calls: &'a [Call], places: &[usize]) -> Option<&'a [Call]
     };
     let alike: Vec<usize> = sampled.iter().filter(is_alike).map(|segment| segment.len()).collect();
     let all_calls: usize = sampled.iter().map(|segment| segment.len()).sum();
-    let is_regular =
-        alike.len() as f64 >= 0.7 * taken as f64 && alike.iter().sum::<usize>() as f64 >= MOST * all_calls as f64;
+    let is_regular = alike.len() as f64 >= least_alike * taken as f64
+        && alike.iter().sum::<usize>() as f64 >= MOST * all_calls as f64;
     is_regular.then(|| &calls[typical])
 }
 
