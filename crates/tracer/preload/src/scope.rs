@@ -99,7 +99,7 @@ fn is_system(path: &[u8]) -> bool {
     match next() {
         b"proc" | b"sys" | b"boot" | b"snap" => true,
         b"dev" => next() != b"shm" || is_channel(next()),
-        b"tmp" => next().starts_with(b"ompi."),
+        b"tmp" => [next()].iter().all(|name| name.starts_with(b"ompi.") || name.starts_with(b"pymp-")),
         b"run" => !matches!(next(), b"media" | b"user" | b"shm"),
         b"usr" => match next() {
             b"local" => [next()].iter().all(|part| is_software(part) || *part == b"share" || part.starts_with(b"cuda")),
@@ -116,7 +116,7 @@ fn is_system(path: &[u8]) -> bool {
 /// Whether a file in `/dev/shm` is one through which libraries pass messages between processes.
 fn is_channel(name: &[u8]) -> bool {
     let channels = ["torch_", "sem.", "nccl-", "mpich_shm", "sm_segment.", "vader_segment.", "ucx_shm_", "psm2_shm."];
-    channels.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+    name.starts_with(b"__KMP_") || channels.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
 /// Path prefixes. One that ends in a slash also covers the folder itself.
@@ -171,6 +171,13 @@ mod tests {
         }
         for system in ["/usr/lib/x", "/usr/local/share/x", "/etc/passwd", "/dev/null", "/proc/1/io", "/lib64"] {
             assert!(!scope.includes(system.as_bytes()), "{system}");
+        }
+    }
+
+    #[test]
+    fn the_default_leaves_out_channels_between_processes() {
+        for channel in ["/dev/shm/torch_1_2", "/dev/shm/__KMP_REGISTERED_LIB_7_0", "/tmp/pymp-ab12/sock-3f"] {
+            assert!(!Scope::new(b"", b"").includes(channel.as_bytes()), "{channel}");
         }
     }
 
