@@ -2,6 +2,7 @@
 
 import html
 import random
+import re
 
 import pytest
 from pages import queries, two_ranks
@@ -92,6 +93,34 @@ def test_secrets_in_a_command_line_stay_off_the_page(tmp_path):
     page = page_of(log.save(tmp_path, end=10), tmp_path)
     assert "s3cr3t" not in page
     assert "train --hf-token *** --api_key=*** db.password=*** ftp://***@host/x --tokenizer bpe" in page
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "curl -H Authorization: Bearer s3cr3t",
+        "curl -H PRIVATE-TOKEN: s3cr3t",
+        "curl -H X-Api-Key:s3cr3t",
+        'train --config {"token": "s3cr3t"}',
+        'train --config {"password":"s3cr3t"}',
+    ],
+)
+def test_secrets_in_headers_and_json_stay_off_the_page(tmp_path, command):
+    log = Log(1)
+    log.records[-1]["args"]["cmd"] = f"{command} --epochs 3"
+    page = page_of(log.save(tmp_path, end=10), tmp_path)
+    assert "s3cr3t" not in page and "*** --epochs 3" in page
+
+
+def test_files_are_counted_by_use_and_ranks_have_their_totals(job, tmp_path):
+    page = page_of(job, tmp_path)
+    table = page.split("Files by use")[2].split("</table>")[0]
+    assert re.findall(r'<td>(.*?)<|data-value="(\d+)"', table) == [
+        *[("only read", ""), ("", "1"), ("", "10000"), ("", "10000")],
+        *[("only written", ""), ("", "1"), ("", "5000"), ("", "5000")],
+    ]
+    chart = page.split("Each rank's total")[2].split("</figure>")[0]
+    assert '"values":[10000,0]' in chart and '"values":[0,5000]' in chart
 
 
 def test_ten_thousand_unlike_processes_make_a_small_page(tmp_path):

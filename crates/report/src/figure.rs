@@ -7,7 +7,6 @@ use dft_model::{Error, Layer, Result, named_enum};
 use minijinja::context;
 
 use crate::chart::Chart;
-
 use crate::plots::{self, TIME_BINS};
 use crate::templates;
 
@@ -21,7 +20,7 @@ named_enum! {
         Heatmap = "heatmap",
         FlatProfile = "flat_profile",
         TimeProfile = "time_profile",
-CommMatrix = "comm_matrix",
+        CommMatrix = "comm_matrix",
         MessageHistogram = "message_histogram",
         CommOverTime = "comm_over_time",
         CommByProcess = "comm_by_process",

@@ -4,6 +4,7 @@
 //! and the templates, which escape all text, write them out.
 
 mod chart;
+pub mod columns;
 mod diff;
 mod figure;
 mod page;
@@ -19,6 +20,7 @@ use dft_analyzer::compare::Change;
 use dft_analyzer::output::write_whole;
 use dft_model::{Error, Result};
 pub use figure::{Plot, PlotOptions, plot};
+pub use templates::is_unprintable;
 
 /// The page about one job.
 pub fn report(trace: &Trace) -> Result<String> {

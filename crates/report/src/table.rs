@@ -82,8 +82,10 @@ impl Table {
     }
 }
 
-/// The query that gives these `columns`.
-pub fn select(columns: &[&str], from: &str) -> String {
-    let names: Vec<&str> = columns.iter().filter_map(|column| column.split('=').next()).collect();
+/// The query that gives those of these `columns` that the table has.
+pub fn select<R: Row>(columns: &[&str], from: &str) -> String {
+    let schema = R::batch(&[]).schema();
+    let names = columns.iter().filter_map(|column| column.split('=').next());
+    let names: Vec<&str> = names.filter(|name| schema.column_with_name(name).is_some()).collect();
     format!("select {} from {from}", names.join(", "))
 }

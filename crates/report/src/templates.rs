@@ -15,7 +15,8 @@ static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
     templates.set_lstrip_blocks(true);
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
     templates.set_auto_escape_callback(|_| AutoEscape::Html);
-    templates.set_formatter(|out, state, value| match value.as_str() {
+    let is_unprintable = |character| character != '\n' && is_unprintable(character);
+    templates.set_formatter(move |out, state, value| match value.as_str() {
         Some(text) if !value.is_safe() && text.contains(is_unprintable) => {
             escape_formatter(out, state, &text.replace(is_unprintable, "\u{fffd}").into())
         }
@@ -33,9 +34,9 @@ static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
     templates
 });
 
-/// XML has no way to write these, and the last ones would turn the text around them about.
-fn is_unprintable(character: char) -> bool {
-    character.is_control() && character != '\n'
+/// Characters that drive a terminal, that XML has no way to write, or that turn the text around them about.
+pub fn is_unprintable(character: char) -> bool {
+    character.is_control()
         || matches!(character, '\u{fffe}' | '\u{ffff}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

@@ -11,7 +11,9 @@ use super::Grid;
 /// `columns` are as in [`shown_columns`].
 pub fn readable_grid(batch: &RecordBatch, columns: &[&str]) -> Grid {
     let shown = shown_columns(batch, columns);
-    let mut grid = Grid::with_header(shown.iter().map(|(_, title, numeric)| (title.clone(), *numeric)));
+    // A star asks the page for bars.
+    let titles = shown.iter().map(|(_, title, numeric)| (title.trim_end_matches('*').into(), *numeric));
+    let mut grid = Grid::with_header(titles);
     for row in 0..batch.num_rows() {
         grid.push(shown.iter().map(|(name, ..)| Cells(batch).shown(name, row)));
     }

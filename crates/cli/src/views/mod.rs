@@ -6,6 +6,7 @@ use std::io::{self, Write};
 
 use dft_analyzer::units;
 use dft_model::table::RecordBatch;
+use dft_report::columns;
 pub use summary::summary;
 
 use crate::print::{Cells, Grid, printable, readable, terminal_width};
@@ -83,24 +84,7 @@ pub fn timeline(rows: &RecordBatch, out: &mut dyn Write) -> io::Result<()> {
 
 /// Serves epochs, ranks' epochs and steps.
 pub fn epochs(rows: &RecordBatch, out: &mut dyn Write) -> io::Result<()> {
-    let columns = [
-        "epoch",
-        "step",
-        "rank",
-        "host",
-        "wall_ns",
-        "compute_ns",
-        "stall_ns",
-        "exposed_io_ns=exposed I/O",
-        "checkpoint_ns",
-        "comm_ns",
-        "bytes_read=read",
-        "bytes_written=written",
-        "samples_per_s=samples/s",
-        "workers",
-        "slowest_rank",
-    ];
-    readable(rows, &columns, out)?;
+    readable(rows, columns::EPOCHS, out)?;
     let outside = (0..rows.num_rows()).any(|row| Cells(rows).int("epoch", row).is_none());
     if outside { writeln!(out, "(epoch - is what lies outside every epoch)") } else { Ok(()) }
 }
@@ -119,39 +103,12 @@ pub fn iterations(rows: &RecordBatch, out: &mut dyn Write) -> io::Result<()> {
 }
 
 pub fn phases(rows: &RecordBatch, out: &mut dyn Write) -> io::Result<()> {
-    let columns = [
-        "elapsed_ns=from",
-        "dur_ns=for",
-        "limited_by",
-        "io_share=in I/O",
-        "cores",
-        "cpu_share=host CPU",
-        "disk_share=disk busy",
-        "disk_bandwidth=disk",
-        "network_bandwidth=network",
-        "dirty_bytes=dirty",
-        "gpu_share=GPU",
-    ];
-    readable(rows, &columns, out)
+    readable(rows, columns::PHASES, out)
 }
 
 pub fn files(rows: &RecordBatch, out: &mut dyn Write) -> io::Result<()> {
     let several = (0..rows.num_rows()).any(|row| Cells(rows).int("files", row) > Some(1));
-    let mut columns = vec![
-        "path",
-        "files",
-        "size_bytes=size",
-        "bytes_read=read",
-        "bytes_reread=read again",
-        "bytes_written=written",
-        "opens",
-        "io_ns=time",
-        "ranks",
-        "shared_files=shared",
-        "access",
-    ];
-    columns.retain(|column| several || !matches!(*column, "files" | "shared_files=shared"));
-    readable(rows, &columns, out)
+    readable(rows, &columns::files("path", several), out)
 }
 
 pub fn reuse(rows: &RecordBatch, out: &mut dyn Write) -> io::Result<()> {
@@ -193,9 +150,9 @@ pub fn diff(rows: &RecordBatch, out: &mut dyn Write) -> io::Result<()> {
         "base_ns",
         "new_ns",
         "change_ns",
-        "change_share=",
-        "change_bytes=bytes",
-        "change_calls=calls",
+        "change_share=in %",
+        "change_bytes=in bytes",
+        "change_calls=in calls",
     ];
     readable(rows, &columns, out)
 }

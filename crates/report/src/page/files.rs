@@ -3,20 +3,35 @@
 use dft_analyzer::cells::Cells;
 use dft_analyzer::io::{self, FileGroup, FileTotals, FilesBy, OffsetMap};
 use dft_analyzer::units;
-use dft_model::{Result, Set};
+use dft_model::{Result, Set, table};
 
 use super::{Block, Facts};
 use crate::chart::shortened;
-use crate::plots;
+use crate::table::Table;
+use crate::{columns, plots};
 
 const OFFSET_CHARTS: usize = 4;
 /// Fewer reads and writes than this make no pattern.
 const PATTERN_CALLS: i64 = 4;
 
+table! {
+    /// The rows of `files` that were used alike.
+    pub struct FileUse in "file_uses" {
+        /// Whether they were read, written or both.
+        used: &'static str,
+        /// How many there are.
+        files: i64,
+        /// The mean of the sizes that are known.
+        mean_bytes: Option<i64>,
+        /// The largest.
+        max_bytes: Option<i64>,
+    }
+}
+
 pub(super) fn files(Facts { job, evidence, .. }: &Facts) -> Result<Vec<Block>> {
     let totals = FileTotals::of(job, &evidence.access);
     let files = totals.by(FilesBy::File);
-    let mut blocks = Vec::new();
+    let mut blocks = vec![uses(&files)];
     let coarser = [("Mounts", FilesBy::Mount), ("Name patterns", FilesBy::Pattern), ("Directories", FilesBy::Dir)];
     for (title, by) in coarser.into_iter().filter(|&(_, by)| by != FilesBy::Mount || !job.darshan.mounts.is_empty()) {
         let groups = totals.by(by);
@@ -46,21 +61,25 @@ pub(super) fn files(Facts { job, evidence, .. }: &Facts) -> Result<Vec<Block>> {
     Ok(blocks)
 }
 
+fn uses(files: &[FileGroup]) -> Block {
+    let row = |(used, how): (&'static str, [bool; 2])| {
+        let is_alike = |file: &&FileGroup| file.path.is_some() && [file.reads, file.writes].map(|n| n > Some(0)) == how;
+        let alike = || files.iter().filter(is_alike);
+        let sizes = || alike().filter_map(|file| file.size_bytes);
+        let mean_bytes = sizes().reduce(i64::saturating_add).map(|sum| sum / sizes().count() as i64);
+        FileUse { used, files: alike().count() as i64, mean_bytes, max_bytes: sizes().max() }
+    };
+    let classes = [("only read", [true, false]), ("only written", [false, true]), ("both", [true, true])];
+    let rows: Vec<_> = classes.into_iter().map(row).filter(|row| row.files > 0).collect();
+    let table = Table::of(&rows, rows.len(), &["used", "files=files*", "mean_bytes=mean size", "max_bytes=largest"]);
+    let sql = "select reads > 0 as is_read, writes > 0 as is_written, count(*), avg(size_bytes), max(size_bytes) \
+               from files where path is not null and (reads > 0 or writes > 0) group by 1, 2";
+    Block { table, ..Block::chart("Files by use", None, sql) }
+}
+
 fn group_table(title: &str, groups: &[FileGroup], by: FilesBy) -> Block {
     let path = format!("path={}", if by == FilesBy::Dir { "directory" } else { by.name() });
-    let mut columns = vec![
-        &*path,
-        "files",
-        "size_bytes=size",
-        "bytes_read=read",
-        "bytes_reread=read again",
-        "bytes_written=written",
-        "opens",
-        "io_ns=time*",
-        "ranks",
-        "access",
-    ];
-    columns.retain(|&column| column != "files" || by != FilesBy::File);
+    let columns = columns::files(&path, by != FilesBy::File);
     let named = if groups.iter().any(|group| group.path.is_some()) { groups } else { &[] };
     Block::table(title, named, &columns, &format!("files('{}')", by.name()))
 }

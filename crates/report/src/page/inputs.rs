@@ -6,7 +6,8 @@ use dft_model::{DarshanLog, Result};
 use super::{Block, Facts};
 
 /// Words in the name of an option or variable whose value must not travel with a page.
-const SECRETS: [&str; 9] = ["token", "secret", "password", "passwd", "pass", "key", "apikey", "credentials", "auth"];
+const SECRETS: [&str; 10] =
+    ["token", "secret", "password", "passwd", "pass", "key", "apikey", "credentials", "auth", "authorization"];
 
 pub(super) fn inputs(&Facts { job, .. }: &Facts) -> Result<Vec<Block>> {
     let mut logs = of_run(job, &job.darshan.logs, |log| &log.source);
@@ -36,18 +37,22 @@ pub(super) fn inputs(&Facts { job, .. }: &Facts) -> Result<Vec<Block>> {
 /// A command line in which passwords, tokens and keys are hidden, as pages are made to be sent to others.
 pub(super) fn without_secrets(command: &str) -> String {
     let is_secret = |name: &str| {
-        let last_word = name.rsplit(|c: char| !c.is_alphanumeric()).next().unwrap_or_default().to_lowercase();
+        let mut words = name.trim_end_matches(['"', '\'']).rsplit(|c: char| !c.is_alphanumeric());
+        let last_word = words.next().unwrap_or_default().to_lowercase();
         SECRETS.contains(&&*last_word) || SECRETS[..3].iter().any(|secret| last_word.ends_with(secret))
     };
     let mut follows_secret = false;
     let hide = |word: &str| {
-        let is_value =
-            std::mem::replace(&mut follows_secret, word.starts_with('-') && !word.contains('=') && is_secret(word));
+        let is_option = word.starts_with('-') && !word.contains('=') && is_secret(word);
+        // A header of a request, or a key in JSON or YAML.
+        let is_label = word.strip_suffix(':').is_some_and(|label| is_secret(label));
+        let is_scheme = follows_secret && ["bearer", "basic", "token"].contains(&&*word.to_lowercase());
+        let is_value = std::mem::replace(&mut follows_secret, is_option || is_label || is_scheme);
         if is_value && !word.starts_with("--") {
             return "***".into();
         }
-        if let Some((at, _)) = word.match_indices('=').find(|&(at, _)| is_secret(&word[..at])) {
-            return format!("{}=***", &word[..at]);
+        if let Some((at, _)) = word.match_indices(['=', ':']).find(|&(at, _)| !is_label && is_secret(&word[..at])) {
+            return format!("{}***", &word[..=at]);
         }
         let login = word.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?.1)));
         login.map_or(word.into(), |(scheme, address)| format!("{scheme}://***@{address}"))

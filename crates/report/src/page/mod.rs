@@ -57,7 +57,7 @@ impl Block {
     /// These `columns` of a table that SQL has too, as `from`.
     pub fn table<R: Row>(title: &str, rows: &[R], columns: &[&str], from: &str) -> Self {
         let table = Table::of(rows, rows.len(), columns);
-        Self { title: title.into(), table, sql: table::select(columns, from), ..Self::default() }
+        Self { title: title.into(), table, sql: table::select::<R>(columns, from), ..Self::default() }
     }
 
     pub fn says(mut self, text: impl Into<String>) -> Self {

@@ -6,6 +6,7 @@ use dft_model::{Error, Layer, Result};
 
 use super::{Block, Facts, bin_argument};
 use crate::chart::{Unit, shortened};
+use crate::columns;
 use crate::plots::{self, TIME_BINS};
 
 const MAX_COUNTER_CHARTS: usize = 12;
@@ -29,34 +30,27 @@ pub(super) fn io_over_time(&Facts { job, .. }: &Facts) -> Result<Vec<Block>> {
     }
     let traced = job.kinds.iter().filter_map(|kind| kind.layer()).chain(job.heatmaps.iter().map(|map| map.layer));
     let stacked: std::collections::BTreeSet<Layer> = traced.filter(|layer| !layer.counts_for_job()).collect();
+    let mut totals = Vec::new();
     for layer in [None].into_iter().chain(stacked.into_iter().map(Some)) {
         let (map, ranks_per_row) = plots::io::fitted_heatmap(job, None, layer)?;
         let through = layer.map(|layer| format!(", through {}", layer.name())).unwrap_or_default();
         let layer = layer.map(|layer| format!(", '{}'", layer.name())).unwrap_or_default();
-        let sql = format!("select * from heatmap({}, {ranks_per_row}{layer})", bin_argument(map.grid.bins.width));
+        let from = format!("heatmap({}, {ranks_per_row}{layer})", bin_argument(map.grid.bins.width));
+        let sql = format!("select * from {from}");
         let row = if ranks_per_row > 1 { format!("{ranks_per_row} ranks") } else { "a rank".into() };
         let width = Unit::Ns.round(map.grid.bins.width as f64);
         let block = Block::chart(format!("Bytes by rank{through}"), plots::io::heatmap(job, &map), sql);
         blocks.push(block.says(format!("A cell is {row} for {width}, in the colour of what moved more.")));
+        let sql = format!("select rank, sum(bytes_read), sum(bytes_written) from {from} group by rank order by rank");
+        totals.push(Block::chart(format!("Each rank's total{through}"), plots::io::rank_totals(&map), sql).narrow());
     }
+    blocks.extend(totals);
     Ok(blocks)
 }
 
 pub(super) fn epochs(Facts { job, summary, .. }: &Facts) -> Result<Vec<Block>> {
-    let columns = [
-        "epoch",
-        "wall_ns",
-        "compute_ns",
-        "stall_ns",
-        "checkpoint_ns",
-        "comm_ns",
-        "exposed_io_ns=exposed I/O",
-        "bytes_read=read",
-        "bytes_written=written",
-        "samples_per_s=samples/s",
-        "slowest_rank",
-    ];
-    let mut block = Block::table("Where each epoch went", &summary.epochs, &columns, "epochs where epoch is not null");
+    let mut block =
+        Block::table("Where each epoch went", &summary.epochs, columns::EPOCHS, "epochs where epoch is not null");
     block.chart = plots::training::epochs(&summary.epochs);
     let mut roles = training::notes(job);
     roles.retain(|note| !note.contains("no such regions"));
@@ -100,18 +94,6 @@ pub(super) fn counters(Facts { job, summary, .. }: &Facts) -> Result<Vec<Block>>
     if let Some(last) = blocks.pop() {
         blocks.push(last.says("Each line is the mean over hosts or processes.").notes(more));
     }
-    let columns = [
-        "elapsed_ns=from",
-        "dur_ns=for*",
-        "limited_by",
-        "io_share=in I/O",
-        "cores",
-        "cpu_share=host CPU",
-        "disk_share=disk busy",
-        "disk_bandwidth=disk",
-        "network_bandwidth=network",
-        "gpu_share=GPU busy",
-    ];
-    blocks.insert(0, Block::table("What limited each phase", &summary.phases, &columns, "phases"));
+    blocks.insert(0, Block::table("What limited each phase", &summary.phases, columns::PHASES, "phases"));
     Ok(blocks)
 }

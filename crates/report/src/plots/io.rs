@@ -9,7 +9,7 @@ use dft_model::{Layer, Result, SIZE_BINS};
 
 use super::{Class, histogram, job_time, over_job, rank_range};
 use crate::chart::palette::{self, METADATA, READ, WRITE};
-use crate::chart::{Axis, Chart, Heat, Mark, Scale, Series, Spot, Unit, areas, bars};
+use crate::chart::{Axis, Chart, Heat, Mark, Scale, Series, Spot, Unit, areas, bars, columns};
 
 const HEATMAP_ROWS: usize = 64;
 const HEATMAP_BINS: usize = 200;
@@ -51,9 +51,21 @@ fn byte_heat(grid: &ByteGrid, y: Axis, height: u32, rows: Vec<String>) -> Heat {
     Heat { x, y, height, rows, columns: Vec::new(), unit: Unit::Bytes, show: units::bytes }
 }
 
+fn rank_labels(map: &RankHeatmap) -> Vec<String> {
+    map.ranks.iter().map(|row| row.map_or("none".into(), |(first, last)| rank_range(first, last))).collect()
+}
+
+/// The sums of a heatmap's rows, if it has several.
+pub fn rank_totals(map: &RankHeatmap) -> Option<Chart> {
+    let labels = Some(rank_labels(map)).filter(|labels| labels.len() > 1)?;
+    let sum = |row: &[[i64; 2]]| [0, 1].map(|side| row.iter().map(|cell| cell[side]).fold(0, i64::saturating_add));
+    let sums: Vec<_> = map.grid.cells.chunks(map.grid.bins.count).map(sum).collect();
+    let names = labels.iter().map(|label| format!("rank {label}")).collect();
+    columns(Axis::slots("rank", &labels), names, ("bytes", Unit::Bytes), true, reads_and_writes(sums.iter()))
+}
+
 pub fn heatmap(job: &Job, map: &RankHeatmap) -> Option<Chart> {
-    let label = |row: &Option<(i64, i64)>| row.map_or("none".into(), |(first, last)| rank_range(first, last));
-    let labels: Vec<String> = map.ranks.iter().map(label).collect();
+    let labels = rank_labels(map);
     let count = labels.len() as u32;
     let height = count * (256 / count).clamp(4, if count < 3 { 44 / count } else { 20 });
     let rows = labels.iter().map(|label| format!("rank {label}")).collect();
