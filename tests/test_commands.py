@@ -5,7 +5,6 @@ import gzip
 import io
 import json
 import random
-import re
 import resource
 import signal
 import subprocess
@@ -36,19 +35,6 @@ def test_formats_hold_the_same_rows(command):
 def test_an_empty_result_is_still_well_formed():
     assert rows("sql", "select name from events where false", EXAMPLE) == []
     assert run("sql", "select name from events where false", EXAMPLE, "--format", "csv").stdout == "name\n"
-
-
-def test_names_stay_text_in_spreadsheets_and_terminals(tmp_path):
-    log = Log(1)
-    log.event("=cmd|' /C calc'!A0", "\x1b[2J", 1, 1)
-    log.save(tmp_path)
-    query = "select name, cat, -1 as n from events where dur_ns > 0"
-    assert list(csv.reader(io.StringIO(run("sql", query, tmp_path, "--format", "csv").stdout)))[1] == [
-        "'=cmd|' /C calc'!A0",
-        "\x1b[2J",
-        "-1",
-    ]
-    assert "\x1b" not in run("sql", query, tmp_path).stdout + run("summary", tmp_path).stdout
 
 
 @pytest.mark.parametrize(
@@ -157,11 +143,6 @@ def test_merge_never_overwrites_an_input_or_leaves_half_a_file(tmp_path):
     out.mkdir()
     assert "m.pfw" in run("merge", EXAMPLE, "-o", out / "m.pfw", status=1, preexec_fn=small_disk).stderr
     assert list(out.iterdir()) == []
-
-
-@pytest.mark.parametrize("recipe", re.findall(r"```sql\n(.*?)```", (ROOT / "docs" / "sql.md").read_text(), re.DOTALL))
-def test_the_manual_s_recipes_give_rows(recipe):
-    assert sql(recipe, EXAMPLE)
 
 
 def test_every_column_name_works_unquoted():

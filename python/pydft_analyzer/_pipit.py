@@ -89,7 +89,10 @@ class PipitOperations(Tables[FrameT]):
         """
         rows = self._core.table("call_tree", [])
         self._relay(rows.notes)
-        return CallTree(to_arrow(rows).to_pylist())
+        table = to_arrow(rows)
+        # PyArrow is slow to give a dictionary's values one by one.
+        columns = (table[name].cast("string") if name == "name" else table[name] for name in CallTree.COLUMNS)
+        return CallTree(zip(*(column.to_pylist() for column in columns), strict=True))
 
     def create_cct(self) -> FrameT:
         """`_match_caller_callee()` with `Graph_Node` on each entry: the index of its node in `cct`."""

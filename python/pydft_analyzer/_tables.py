@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     import polars as pl
 
 _SCANNED_PIECES = 16
+# Small inputs give short pieces, of which more are taken at a time.
+_SHORT_ROWS = 1000
 
 
 class Tables(TraceBase[FrameT]):
@@ -215,8 +217,11 @@ class Tables(TraceBase[FrameT]):
             # Rows cannot be counted without a column.
             scan = self._core.scan(table, ["dur_ns"] if columns == [] else columns)
             self._relay()
-            for first in range(0, max(len(scan), 1), _SCANNED_PIECES):
-                part = to_polars(scan.read(first, _SCANNED_PIECES))
+            first, count = 0, _SCANNED_PIECES
+            while first < max(len(scan), 1):
+                part = to_polars(scan.read(first, count))
+                first += count
+                count = _SCANNED_PIECES * (16 if part.height < _SHORT_ROWS * count else 1)
                 if limit is not None:
                     part = part.head(limit)
                     limit -= part.height

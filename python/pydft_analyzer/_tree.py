@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from ._text import printable
 
 
 @dataclass(eq=False)
@@ -33,14 +35,15 @@ class Node:
 class CallTree(Sequence[Node]):
     """Every node, each after its parent and the longer sibling first."""
 
-    def __init__(self, rows: Sequence[Mapping[str, Any]]) -> None:
+    COLUMNS = ("node", "name", "depth", "calls", "inclusive_ns", "self_ns", "parent")
+
+    def __init__(self, rows: Iterable[tuple[Any, ...]]) -> None:
+        """Each row has the `COLUMNS` of `call_tree`."""
         self._nodes: list[Node] = []
         self.roots: list[Node] = []
-        for row in rows:
-            parent = None if row["parent"] is None else self._nodes[row["parent"]]
-            node = Node(
-                row["node"], row["name"], row["depth"], row["calls"], row["inclusive_ns"], row["self_ns"], parent
-            )
+        for number, name, depth, calls, inclusive_ns, self_ns, above in rows:
+            parent = None if above is None else self._nodes[above]
+            node = Node(number, name, depth, calls, inclusive_ns, self_ns, parent)
             self._nodes.append(node)
             (self.roots if parent is None else parent.children).append(node)
 
@@ -54,4 +57,4 @@ class CallTree(Sequence[Node]):
         return len(self._nodes)
 
     def __repr__(self) -> str:
-        return "\n".join(f"{'  ' * node.level}{node.name} ({node.calls})" for node in self)
+        return "\n".join(f"{'  ' * node.level}{printable(node.name)} ({node.calls})" for node in self)

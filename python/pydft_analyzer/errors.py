@@ -1,7 +1,14 @@
 """What the package raises and warns of. The messages are those of the command."""
 
+from ._text import printable
 
-class AnalysisError(Exception):
+
+class _Printable(Exception):
+    def __str__(self) -> str:
+        return "\n".join(map(printable, super().__str__().split("\n")))
+
+
+class AnalysisError(_Printable):
     """The base of every error of this package."""
 
 
@@ -25,7 +32,7 @@ class UsageError(AnalysisError, ValueError):
     """An argument has a value that makes no sense."""
 
 
-class TraceWarning(UserWarning):
+class TraceWarning(_Printable, UserWarning):
     """Some figures are unknown or are lower bounds. `trace.problems` has the details."""
 
 

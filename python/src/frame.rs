@@ -8,6 +8,7 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchIterator, R
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ffi_stream::{ArrowArrayStreamReader, FFI_ArrowArrayStream};
+use dft_analyze::print::distinct_names;
 use dft_model::{Error, Map, Progress, Result};
 use dft_sql::{MemoryTable, Pieces};
 use pyo3::prelude::*;
@@ -20,6 +21,8 @@ use crate::work::raise;
 const STREAM: &CStr = c"arrow_array_stream";
 /// JSON is for parsing, not for grouping, so these columns stay plain text.
 const JSON_COLUMNS: [&str; 2] = ["args", "Attributes"];
+const SHORT_ROWS: usize = 2048;
+const JOINED_ROWS: usize = 1 << 16;
 
 /// A text column's labels, and its keys in parts.
 pub type Encoded = (ArrayRef, Vec<ArrayRef>);
@@ -48,7 +51,7 @@ impl Frame {
         requested_schema: Option<Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyCapsule>> {
         drop(requested_schema);
-        let batches = RecordBatchIterator::new(self.batches.clone().into_iter().map(Ok), Arc::clone(&self.schema));
+        let batches = RecordBatchIterator::new(self.coalesced(), Arc::clone(&self.schema));
         PyCapsule::new_with_value(py, FFI_ArrowArrayStream::new(Box::new(batches)), STREAM)
     }
 }
@@ -96,6 +99,24 @@ impl Frame {
         let schema = Arc::new(Schema::new(fields));
         let batch = |arrays| RecordBatch::try_new(Arc::clone(&schema), arrays).expect("columns follow the schema");
         Self { labels, ..Self::plain(batches.into_iter().map(batch).collect()) }
+    }
+
+    /// Joins short batches, as many small inputs give: Python's libraries pay for each one.
+    fn coalesced(&self) -> Vec<Result<RecordBatch, ArrowError>> {
+        let mut rows = 0;
+        let is_joined = |last: &RecordBatch, next: &RecordBatch| {
+            rows += last.num_rows();
+            let is_joined = last.num_rows().max(next.num_rows()) < SHORT_ROWS && rows < JOINED_ROWS;
+            if !is_joined {
+                rows = 0;
+            }
+            is_joined
+        };
+        let join = |run: &[RecordBatch]| match run {
+            [only] => Ok(only.clone()),
+            _ => arrow::compute::concat_batches(&self.schema, run),
+        };
+        self.batches.chunk_by(is_joined).map(join).collect()
     }
 
     fn of_labels(values: ArrayRef) -> Self {
@@ -200,17 +221,6 @@ impl<'a> Builder<'a> {
         let labels = labels.filter_map(|(index, (name, labels))| Some((index, name, Frame::of_labels(labels?.values))));
         Ok(Frame { labels: labels.collect(), ..Frame::plain(batches) })
     }
-}
-
-/// A join can give two columns one name, and frames cannot. The second `rank` becomes `rank_1`.
-fn distinct_names(schema: &Schema) -> Vec<String> {
-    let mut names: Vec<String> = Vec::new();
-    for field in schema.fields() {
-        let numbered = (1..).map(|number| format!("{}_{number}", field.name()));
-        let others = numbered.filter(|name| schema.column_with_name(name).is_none());
-        names.extend([field.name().clone()].into_iter().chain(others).find(|name| !names.contains(name)));
-    }
-    names
 }
 
 /// Takes the rows of anything that has `__arrow_c_stream__`, without a copy.

@@ -192,5 +192,6 @@ fn watch_host(args: &Args, sampling: Sampling) -> Result<Outcome> {
 
 /// Unlike `eprintln!`, this does not panic on a closed stderr, which would lose the program's status.
 fn notice(message: std::fmt::Arguments) {
-    let _ = writeln!(io::stderr(), "dft-analyze: {message}");
+    let shown = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+    let _ = writeln!(io::stderr(), "dft-analyze: {}", message.to_string().chars().map(shown).collect::<String>());
 }

@@ -1,5 +1,6 @@
 //! Text in aligned columns.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
 use unicode_width::UnicodeWidthStr;
@@ -30,7 +31,8 @@ impl Grid {
     }
 
     pub fn push(&mut self, cells: impl IntoIterator<Item = String>) {
-        let cells: Vec<String> = cells.into_iter().map(|cell| printable(&cell).into_owned()).collect();
+        let escaped = |cell: String| if let Cow::Owned(escaped) = printable(&cell) { escaped } else { cell };
+        let cells: Vec<String> = cells.into_iter().map(escaped).collect();
         self.widths.resize(self.widths.len().max(cells.len()), 0);
         self.widths.iter_mut().zip(&cells).for_each(|(width, cell)| *width = cell.width().max(*width));
         self.rows.push(cells);
@@ -64,13 +66,14 @@ impl Grid {
     pub fn write(&mut self, indent: &str, out: &mut dyn Write) -> io::Result<()> {
         let header =
             self.header.take().map(|titles| [titles, self.widths.iter().map(|&width| "─".repeat(width)).collect()]);
-        let mut line = String::new();
+        let (mut line, spaces) = (String::new(), " ".repeat(self.widths.iter().copied().max().unwrap_or(0)));
         for cells in header.into_iter().flatten().chain(self.rows.drain(..)) {
             line.clear();
             for (column, cell) in cells.iter().enumerate() {
-                let padding = " ".repeat(self.widths[column].saturating_sub(cell.width()));
+                let padding = &spaces[..self.widths[column].saturating_sub(cell.width())];
                 let right = self.right_aligned.get(column) == Some(&true);
-                line.extend(if right { [&*padding, cell, "  "] } else { [cell, &*padding, "  "] });
+                let after = if column + 1 < cells.len() { padding } else { "" };
+                line.extend(if right { [padding, cell, "  "] } else { [cell, after, "  "] });
             }
             writeln!(out, "{indent}{}", line.trim_end())?;
         }

@@ -1,28 +1,30 @@
 //! Prints rows: exactly, as a table, CSV or JSON, or in readable units.
 
+mod csv;
+mod escape;
 mod grid;
+mod json;
 mod readable;
 
-use std::borrow::Cow;
-use std::fmt::Write as _;
 use std::io::{self, Write};
 
-use arrow::array::Array;
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::Schema;
 use arrow::error::ArrowError;
-use arrow::json::WriterBuilder;
-use arrow::json::writer::JsonArray;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use dft_analyzer::summary::Summary;
-use dft_model::table::{RecordBatch, Row};
-use dft_model::{Error, Problem};
+use dft_model::Error;
+use dft_model::table::RecordBatch;
+pub use escape::printable;
 pub use grid::{Grid, terminal_width};
+pub use json::summary_json;
+use rayon::prelude::*;
 pub use readable::{Cells, readable, readable_grid};
 
 use crate::Failure;
 
 /// Column widths are taken from this many rows, so that a long result starts at once and needs no memory.
 const MEASURED_ROWS: usize = 10_000;
+/// The rows that one thread turns into text at a time.
+const PIECE_ROWS: usize = 2048;
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -32,12 +34,19 @@ pub enum Format {
     Json,
 }
 
-/// Text with its control characters escaped, so that a name cannot drive the terminal.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(char::is_control) {
-        return text.into();
+trait Batches: Iterator<Item = dft_model::Result<RecordBatch>> {}
+
+impl<T: Iterator<Item = dft_model::Result<RecordBatch>>> Batches for T {}
+
+/// A join can give two columns one name, and neither frames nor JSON can. The second `rank` becomes `rank_1`.
+pub fn distinct_names(schema: &Schema) -> Vec<String> {
+    let mut names: Vec<String> = Vec::new();
+    for field in schema.fields() {
+        let numbered = (1..).map(|number| format!("{}_{number}", field.name()));
+        let others = numbered.filter(|name| schema.column_with_name(name).is_none());
+        names.extend([field.name().clone()].into_iter().chain(others).find(|name| !names.contains(name)));
     }
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+    names
 }
 
 fn unprintable(error: ArrowError) -> Failure {
@@ -66,19 +75,35 @@ pub fn rows(
     }
     match format {
         Format::Table => table(schema, batches, out),
-        Format::Csv => csv(schema, batches, out),
-        Format::Json => {
-            json(batches, out)?;
-            Ok(writeln!(out)?)
-        }
+        Format::Csv => csv::write(schema, batches, out),
+        Format::Json => json::write(batches, out),
     }
 }
 
-fn table(
-    schema: &Schema,
-    batches: impl Iterator<Item = dft_model::Result<RecordBatch>>,
-    out: &mut dyn Write,
+/// Turns pieces of the rows, none of them empty, into text on all threads, and writes those in order.
+fn write_in_parallel(
+    batches: impl Batches,
+    text_of: impl Fn(&RecordBatch) -> Result<String, Failure> + Sync,
+    mut write: impl FnMut(&str) -> io::Result<()>,
 ) -> Result<(), Failure> {
+    let mut flush = |pieces: Vec<RecordBatch>| -> Result<(), Failure> {
+        let texts = pieces.par_iter().map(&text_of).collect::<Result<Vec<_>, _>>()?;
+        Ok(texts.iter().try_for_each(|text| write(text))?)
+    };
+    let mut pieces = Vec::new();
+    for batch in batches {
+        let batch = batch?;
+        for start in (0..batch.num_rows()).step_by(PIECE_ROWS) {
+            pieces.push(batch.slice(start, PIECE_ROWS.min(batch.num_rows() - start)));
+            if pieces.len() == 4 * rayon::current_num_threads() {
+                flush(std::mem::take(&mut pieces))?;
+            }
+        }
+    }
+    flush(pieces)
+}
+
+fn table(schema: &Schema, batches: impl Batches, out: &mut dyn Write) -> Result<(), Failure> {
     if schema.fields().is_empty() {
         return Ok(());
     }
@@ -105,72 +130,4 @@ fn table(
         }
     }
     Ok(grid.write("", out)?)
-}
-
-fn csv(
-    schema: &Schema,
-    batches: impl Iterator<Item = dft_model::Result<RecordBatch>>,
-    out: &mut dyn Write,
-) -> Result<(), Failure> {
-    for (index, field) in schema.fields().iter().enumerate() {
-        csv_field(index, field.name(), true, out)?;
-    }
-    writeln!(out)?;
-    let mut value = String::new();
-    for batch in batches {
-        let batch = batch?;
-        let columns = formatters(&batch, "")?;
-        let is_text =
-            |column: &dyn Array| !(column.data_type().is_primitive() || *column.data_type() == DataType::Boolean);
-        for row in 0..batch.num_rows() {
-            for (index, (column, formatter)) in batch.columns().iter().zip(&columns).enumerate() {
-                value.clear();
-                let _ = write!(value, "{}", formatter.value(row));
-                csv_field(index, &value, is_text(column) && column.is_valid(row), out)?;
-            }
-            // A lone null would otherwise be a blank line, which readers skip.
-            out.write_all(if columns.len() == 1 && batch.column(0).is_null(row) { b"\"\"\n" } else { b"\n" })?;
-        }
-    }
-    Ok(())
-}
-
-fn csv_field(index: usize, value: &str, is_text: bool, out: &mut dyn Write) -> io::Result<()> {
-    if index > 0 {
-        out.write_all(b",")?;
-    }
-    if !is_text {
-        return out.write_all(value.as_bytes());
-    }
-    // A spreadsheet would run these as formulas; the apostrophe keeps them text.
-    let is_formula =
-        value.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r']) && value.parse::<f64>().is_err();
-    let guard = if is_formula { "'" } else { "" };
-    if value.is_empty() || value.contains([',', ';', '"', '\n', '\r', '\t']) {
-        write!(out, "\"{guard}{}\"", value.replace('"', "\"\""))
-    } else {
-        write!(out, "{guard}{value}")
-    }
-}
-
-fn json(batches: impl Iterator<Item = dft_model::Result<RecordBatch>>, out: &mut dyn Write) -> Result<(), Failure> {
-    let mut writer = WriterBuilder::new().with_explicit_nulls(true).build::<_, JsonArray>(out);
-    for batch in batches {
-        writer.write(&batch?).map_err(unprintable)?;
-    }
-    writer.finish().map_err(unprintable)
-}
-
-/// One object: the headline's fields, and an array for each other part.
-pub fn summary_json(summary: &Summary, problems: &[Problem], out: &mut dyn Write) -> Result<(), Failure> {
-    let value = |batch: RecordBatch| -> Result<serde_json::Value, Failure> {
-        let mut text = Vec::new();
-        json([Ok(batch)].into_iter(), &mut text)?;
-        Ok(serde_json::from_slice(&text).map_err(io::Error::from)?)
-    };
-    let mut object = value(Row::batch(std::slice::from_ref(&summary.headline)))?[0].take();
-    for (name, batch) in [("problems", Row::batch(problems))].into_iter().chain(summary.tables()) {
-        object[name] = value(batch)?;
-    }
-    Ok(writeln!(out, "{object:#}")?)
 }
