@@ -5,7 +5,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::fmt::{self, Write as _};
 use std::io::Write;
 use std::path::Path;
 
@@ -23,9 +22,11 @@ const NESTING_LANES: usize = 8;
 /// Nanoseconds, shown as microseconds.
 struct Micros(i64);
 
-impl fmt::Display for Micros {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{}.{:03}", self.0.max(0) / 1000, self.0.max(0) % 1000)
+impl Micros {
+    fn push_to(&self, out: &mut String) {
+        let (ns, mut digits) = (self.0.max(0), itoa::Buffer::new());
+        out.extend([digits.format(ns / 1000), "."]);
+        out.push_str(&digits.format(1000 + ns % 1000)[1..]);
     }
 }
 
@@ -127,8 +128,12 @@ impl Exporter<'_> {
         self.job.processes.len() + 1 + thread as usize
     }
 
-    fn time(&self, thread: u32, time_ns: i64) -> Micros {
-        Micros(time_ns - self.job.clock_offsets[thread as usize] - self.origin_ns)
+    /// Adds the members that say where and when something happens.
+    fn place(&self, thread: u32, tid: usize, time_ns: i64, out: &mut String) {
+        let mut digits = itoa::Buffer::new();
+        out.extend([r#""pid":"#, digits.format(self.pid(thread))]);
+        out.extend([r#","tid":"#, digits.format(tid), r#","ts":"#]);
+        Micros(time_ns - self.job.clock_offsets[thread as usize] - self.origin_ns).push_to(out);
     }
 
     fn process_name(&self, index: usize) -> String {
@@ -146,30 +151,29 @@ impl Exporter<'_> {
 
     fn call(&self, call: &Call, thread: u32, tid: usize, out: &mut String) {
         let (chunk, row) = (&self.job.events[call.chunk as usize], call.row as usize);
-        let (kind, pid, ts) = (&self.kinds[call.kind as usize], self.pid(thread), self.time(thread, call.start));
-        let args = chunk.args.get(row);
-        let _ = write!(
-            out,
-            ",\n{{\"ph\":\"X\",{kind},\"pid\":{pid},\"tid\":{tid},\"ts\":{ts},\"dur\":{},\"args\":",
-            Micros(call.dur)
-        );
-        out.push_str(&args[..args.len() - 1]);
-        let mut add = |key: &str, value: &dyn fmt::Display| {
+        let (args, mut digits) = (chunk.args.get(row), itoa::Buffer::new());
+        out.extend([",\n{\"ph\":\"X\",", &self.kinds[call.kind as usize], ","]);
+        self.place(thread, tid, call.start, out);
+        out.push_str(",\"dur\":");
+        Micros(call.dur).push_to(out);
+        out.extend([",\"args\":", &args[..args.len() - 1]]);
+        let mut add = |key: &str, value: &str| {
             if !args.contains(key) {
-                let comma = if out.ends_with('{') { "" } else { "," };
-                let _ = write!(out, "{comma}{key}{value}");
+                out.extend([if out.ends_with('{') { "" } else { "," }, key, value]);
             }
         };
         chunk.file_at(row).into_iter().for_each(|file| add(r#""file":"#, &self.files[file as usize]));
-        known(chunk.bytes[row]).into_iter().for_each(|bytes| add(r#""bytes":"#, &bytes));
-        chunk.offset.get(row).into_iter().for_each(|offset| add(r#""offset":"#, &offset));
+        known(chunk.bytes[row]).into_iter().for_each(|bytes| add(r#""bytes":"#, digits.format(bytes)));
+        chunk.offset.get(row).into_iter().for_each(|offset| add(r#""offset":"#, digits.format(offset)));
         out.push_str("}}");
     }
 
     /// Counters, and an arrow for each message.
     fn others(&self) -> impl Iterator<Item = String> {
         let place = |thread, time_ns| {
-            format!(r#""pid":{},"tid":{},"ts":{}"#, self.pid(thread), self.tid(thread), self.time(thread, time_ns))
+            let mut members = String::new();
+            self.place(thread, self.tid(thread), time_ns, &mut members);
+            members
         };
         let samples = self.job.samples.iter().filter(|sample| sample.value.is_finite()).map(move |sample| {
             let (name, place) = (json!(sample.name), place(sample.thread, sample.time_ns));
