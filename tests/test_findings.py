@@ -137,6 +137,16 @@ def test_loading_without_workers_is_named(tmp_path, unit):
     assert "at least 3 loader workers" in advice
 
 
+@pytest.mark.parametrize(("later_ms", "cost_ms"), [(1000, [2000]), (100, [200]), (1, [])])
+def test_reading_again_costs_only_what_it_takes(tmp_path, later_ms, cost_ms):
+    log, ts = Log(1), 0
+    for dur in (1000 * MS, later_ms * MS, later_ms * MS):
+        log.io("pread", "/f", ts, dur, ret=MIB, offset=0)
+        ts = log.event("epoch", "pipeline", ts, dur)
+    found = sql("select cost_ns / 1e6 from findings where rule = 'rereads'", log.save(tmp_path))
+    assert [cost for (cost,) in found] == pytest.approx(cost_ms)
+
+
 def test_waiting_for_an_aggregator_is_not_mpiios_overhead(tmp_path):
     """Four ranks are in a collective write for a second, and one of them writes for all."""
     for folder, write_ms in (("storage", 900), ("library", 100)):

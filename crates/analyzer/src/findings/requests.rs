@@ -4,7 +4,8 @@ use dft_model::Op;
 
 use super::{Evidence, Finding, share};
 use crate::io::{AccessStats, KindTotals, SIZE_LIMITS, Tally, job_ops};
-use crate::units::{bytes, count, duration, percent};
+use crate::training::RankEpoch;
+use crate::units::{bytes, count, duration, percent, ratio};
 
 /// Fewer calls than this are not a pattern.
 const MANY_CALLS: i64 = 200;
@@ -104,13 +105,25 @@ pub(super) fn failed_lookups(evidence: &Evidence) -> Option<Finding> {
     })
 }
 
+/// The I/O time for each byte read after the first epoch, over that in all epochs. A cache may serve them already.
+fn later_slowness(evidence: &Evidence) -> Option<f64> {
+    let first = evidence.epochs.first()?.epoch;
+    let slowness = |after: Option<i64>| {
+        let rows = || evidence.rank_epochs.iter().filter(move |row| row.epoch > after);
+        let sum = |figure: fn(&RankEpoch) -> Option<i64>| rows().filter_map(figure).reduce(i64::saturating_add);
+        ratio(sum(|row| row.io_ns), sum(|row| row.bytes_read))
+    };
+    Some((slowness(first)? / slowness(None)?).min(1.0))
+}
+
 pub(super) fn rereads(evidence: &Evidence) -> Option<Finding> {
     let reread: i64 = evidence.access.iter().map(|file| file.reread_on_host).sum();
     let part = share(reread, evidence.io.read.bytes.or_zero());
+    let part_of_time = part * later_slowness(evidence).unwrap_or(1.0);
     (part >= 0.25).then(|| Finding {
         rule: "rereads",
         title: "The same data is read again".into(),
-        cost_ns: evidence.cost_of((evidence.io.read.ns.or_zero() as f64 * part) as i64),
+        cost_ns: evidence.cost_of((evidence.io.read.ns.or_zero() as f64 * part_of_time) as i64),
         cost_share: None,
         evidence: format!("{} ({} of all reading) had been read on the same host before", bytes(reread), percent(part)),
         advice: "Keep it in memory or in a node-local cache; `dft-analyze reuse` gives the size that this takes."

@@ -72,7 +72,8 @@ pub fn find(job: &Job, marker: Option<&str>, process: Option<usize>) -> Result<O
         })
         .collect();
     let Some((thread, outer)) = loops::outermost(&found, 0) else { return Ok(None) };
-    let inner = loops::outermost(&found, 2 * outer.windows.len()).filter(|(other, _)| other == thread);
+    let own = found.chunk_by(|a, b| a.0 == b.0).find(|loops| loops[0].0 == *thread).unwrap_or_default();
+    let inner = loops::outermost(own, 2 * outer.windows.len());
     let inner = inner.and_then(|(_, inner)| Some((inner.anchor?, inner.windows.len())));
     Ok(Some(Repetition { thread: *thread, windows: outer.windows.clone(), anchor: outer.anchor, inner }))
 }
