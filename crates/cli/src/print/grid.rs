@@ -55,8 +55,8 @@ impl Grid {
         let Some(column) = text_columns.max_by_key(|&column| self.widths[column]) else { return };
         let width = self.widths[column].saturating_sub(excess).max(NARROWEST).min(self.widths[column]);
         for cell in self.rows.iter_mut().filter_map(|row| row.get_mut(column)).filter(|cell| cell.width() > width) {
-            let start =
-                cell.char_indices().map(|(at, _)| at).find(|&at| cell[at..].width() < width).unwrap_or(cell.len());
+            let starts = cell.char_indices().rev().map(|(at, _)| at);
+            let start = starts.take_while(|&at| cell[at..].width() < width).last().unwrap_or(cell.len());
             cell.replace_range(..start, "…");
         }
         self.widths[column] = width;

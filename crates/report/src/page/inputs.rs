@@ -45,7 +45,7 @@ pub(super) fn without_secrets(command: &str) -> String {
     let hide = |word: &str| {
         let is_option = word.starts_with('-') && !word.contains('=') && is_secret(word);
         // A header of a request, or a key in JSON or YAML.
-        let is_label = word.strip_suffix(':').is_some_and(|label| is_secret(label));
+        let is_label = word.strip_suffix(':').is_some_and(is_secret);
         let is_scheme = follows_secret && ["bearer", "basic", "token"].contains(&&*word.to_lowercase());
         let is_value = std::mem::replace(&mut follows_secret, is_option || is_label || is_scheme);
         if is_value && !word.starts_with("--") {
