@@ -148,6 +148,12 @@ def test_pythons_own_files_are_left_out_and_shared_memory_is_not(traces):
     assert Trace(traces).totals("/") == {"bytes_read": 0, "bytes_written": 3}
 
 
+def test_so_are_those_of_an_environment_that_is_only_on_the_path(traces, tmp_path):
+    run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"])
+    record(traces, ["python", "-c", "pass"], env={"PATH": tmp_path / "venv/bin", "VIRTUAL_ENV": None})
+    assert Trace(traces).totals("/") == {"bytes_read": 0, "bytes_written": 0}
+
+
 def test_resolving_a_modules_path_is_not_io(traces):
     record(traces, [sys.executable, "-c", "import os, pytest; os.path.realpath(pytest.__file__)"])
     assert not Trace(traces).named("lstat")

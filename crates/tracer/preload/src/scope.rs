@@ -3,7 +3,7 @@
 use crate::text::{CText, Text, contains};
 use crate::{path, python, sys};
 
-const INTERPRETER_PARTS: [&[u8]; 7] = [b"/bin", b"/lib", b"/lib64", b"/include", b"/share", b"/ssl", b"/pyvenv.cfg"];
+const INTERPRETER_PARTS: [&[u8]; 6] = [b"/bin", b"/lib", b"/lib64", b"/include", b"/share", b"/ssl"];
 
 pub struct Scope {
     everything: bool,
@@ -61,6 +61,7 @@ impl Scope {
         let is_package_folder = |part: &[u8]| matches!(part, b"site-packages" | b"dist-packages" | b"__pycache__");
         path.ends_with(b".py")
             || path.ends_with(b".pyc")
+            || path.ends_with(b"/pyvenv.cfg")
             || self.interpreter.cover(path)
             || path.split(|&byte| byte == b'/').any(is_package_folder)
             || contains(path, b"/lib/python3")
