@@ -5,11 +5,12 @@ import sqlite3
 import struct
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from format_inputs import START, chrome_trace, dxt_log, many_logs, otf2_archive
-from timing import ROOT
+from timing import BINARY, ROOT
 
 Maker = Callable[[Path, int], object]
 RANKS = 4
@@ -18,6 +19,12 @@ RANKS = 4
 def training(folder: Path, events: int) -> None:
     subprocess.run([sys.executable, ROOT / "benches/make_trace.py", folder, f"--events={events}"], check=True)
     (folder / "truth.json").unlink()
+
+
+def store(folder: Path, events: int) -> None:
+    with tempfile.TemporaryDirectory() as traces:
+        training(Path(traces), events)
+        subprocess.run([BINARY, "export", traces, "--to=parquet", "-o", folder / "store"], check=True)
 
 
 def scatter(number: int, bound: int) -> int:
@@ -167,6 +174,7 @@ PFW: dict[str, Maker] = {
 }
 INPUTS: dict[str, Maker] = {
     **PFW,
+    "store": store,
     "darshan": lambda folder, events: many_logs(folder, max(events // 1000, 1)),
     "dxt": lambda folder, events: dxt_log(folder, 16, 5, events // 80),
     "otf2": lambda folder, events: otf2_archive(folder, 16, events // 80),

@@ -47,7 +47,9 @@ COMMANDS: dict[str, dict[str, list[str]]] = {
     "merge": {"": ["-o", "OUT/merged.pfw.gz"]},
     "report": {"": ["-o", "OUT/report.html"]},
     "export": {
-        to: [f"--to={to}", "-o", f"OUT/{to}.{end}"] for to, end in [("perfetto", "json"), ("flamegraph", "svg")]
+        "parquet": ["--to=parquet", "-o", "OUT/store"],
+        "perfetto": ["--to=perfetto", "-o", "OUT/trace.json"],
+        "flamegraph": ["--to=flamegraph", "-o", "OUT/stacks.svg"],
     },
     "diff": {"": ["IN"]},
 }
@@ -55,6 +57,8 @@ COMMANDS: dict[str, dict[str, list[str]]] = {
 WITHOUT_INPUT = {"cluster", "completions", "help", "record", "tables"}
 # The methods that need arguments, given the trace and a scratch folder.
 METHODS: dict[str, Callable[[Any, Path], object]] = {
+    # Each repeat is a frame, which costs Pandas some 60 microseconds.
+    "detect_pattern": lambda trace, _: trace.detect_pattern(iterations=1000),
     "diff": lambda trace, _: trace.diff(trace),
     "export": lambda trace, out: trace.export(out / "stacks.txt", to="flamegraph"),
     "filter": lambda trace, _: trace.filter("dur_ns > 4000"),

@@ -93,7 +93,7 @@ def test_nor_from_python(job):
         trace = dft.read(job)
     with pytest.raises(dft.QueryError) as raised:
         trace.sql("select name::int from events where cat = 'compute'")
-    for text in (str(trace), repr(trace.cct), str(caught[0].message), str(raised.value)):
+    for text in (str(trace), repr(trace), repr(trace.cct), str(caught[0].message), str(raised.value)):
         assert "]0;x" in text and not OBEYED.search(text)
 
 

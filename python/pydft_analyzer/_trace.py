@@ -16,6 +16,7 @@ from ._filters import Filter
 from ._frames import Library, to_arrow
 from ._pipit import PipitOperations
 from ._plots import Plots
+from ._text import printable
 from .errors import InputError, UsageError
 
 if TYPE_CHECKING:
@@ -132,7 +133,7 @@ class Trace(PipitOperations[FrameT], Plots[FrameT]):
         order = np.maximum.accumulate(2 * edges["Timestamp (ns)"].to_numpy() - is_exit)
         cuts = np.searchsorted(order, 2 * np.append(starts, starts[-1] + windows["wall_ns"][-1].as_py()))
         frame: Any = own._frame(rows)
-        return [frame[first:last] for first, last in pairwise(cuts.tolist())][:iterations]
+        return [frame[first:last] for first, last in list(pairwise(cuts.tolist()))[:iterations]]
 
     def slice(self, start: float | None = None, end: float | None = None, clip_values: bool = True) -> Self:
         """A new trace with the calls that touch a closed window of Pipit's timestamps; see `origin_ns`.
@@ -159,7 +160,7 @@ class Trace(PipitOperations[FrameT], Plots[FrameT]):
         return self._screen
 
     def __repr__(self) -> str:
-        return f"<Trace of {self._name()}>"
+        return f"<Trace of {printable(self._name())}>"
 
     def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
         printer.text(self._screen)
