@@ -136,7 +136,7 @@ class DatabaseFile(bytearray):
         return self.add(struct.pack(f"<{len(words)}Q", *words))
 
     def section(self, index: int, *words: int) -> None:
-        struct.pack_into("<Q", self, 24 + 16 * index, self.words(*words))
+        struct.pack_into("<2Q", self, 16 + 16 * index, 8 * len(words), self.words(*words))
 
 
 def hpctoolkit(folder: Path, events: int, functions: int = 50) -> None:
