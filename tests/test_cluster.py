@@ -258,7 +258,8 @@ def test_lost_processes_give_the_right_answer_or_a_clear_error(make_trace, tmp_p
             for victim in victims:
                 cluster.processes[victim].kill()
             out, errors = client.communicate(timeout=120)
-        if cause is None:
+        # On a busy machine the job can be done before the signals arrive.
+        if cause is None or client.returncode == 0:
             assert json.loads(out or "null") == rows(*command, folder), errors
         else:
             assert (client.returncode, out) == (1, "") and cause in errors, errors
@@ -312,3 +313,18 @@ def test_an_executor_outlives_a_restart_of_its_scheduler(tmp_path):
         cluster.scheduler.wait()
         cluster.start("again", "scheduler", "--port", cluster.address.split(":")[1])
         cluster.assert_same("summary", write_job(tmp_path / "job"))
+
+
+def test_no_row_counts_twice_when_an_executor_is_lost_between_shuffles(make_trace, tmp_path):
+    folder = make_trace(*LARGE)
+    query = "select count(*) n, sum(calls) c from (select id, process, args, count(*) calls from events group by all)"
+    events = json.loads((folder / "truth.json").read_text())["events"]
+    with Cluster(tmp_path, 2) as cluster, cluster.launch("sql", query, folder) as client:
+        # The first job, which settles the facts, has one task in its second stage.
+        def passed_on(number):
+            return cluster.log(number).count("of stage 2") > 1
+
+        cluster.wait_until(lambda: passed_on(0) or passed_on(1))
+        cluster.executors[passed_on(0)].kill()
+        out, errors = client.communicate(timeout=120)
+    assert json.loads(out or "null") == [{"n": events, "c": events}], errors

@@ -27,7 +27,7 @@ use dft_model::{Error, Result};
 use dft_sql::Worker;
 
 use crate::codec::Codec;
-use crate::failures::packed;
+use crate::failures::{check_first_attempt, packed};
 use crate::steps::{Step, StepExec};
 use crate::submission::connect;
 use crate::{Log, MESSAGE_BYTES, PATIENCE, Secret, address, failure, for_cluster, listen, reachable_host, serve};
@@ -147,6 +147,7 @@ impl QueryStageExecutor for Task {
         task: usize,
         context: Arc<TaskContext>,
     ) -> datafusion::common::Result<Vec<ShuffleWritePartition>> {
+        check_first_attempt(&context)?;
         let began = Instant::now();
         let result = self.work.execute_query_stage(task, context).await;
         match &result {

@@ -4,12 +4,26 @@ use std::error::Error as _;
 
 use ballista_core::error::BallistaError;
 use datafusion::common::DataFusionError;
+use datafusion::execution::TaskContext;
 use dft_model::{Error, wire};
 use dft_sql::errors::from_engine;
 
 use crate::failure;
 
 const MARK: &str = "dft-analyze-error:";
+
+/// Asks the client to submit the job anew.
+pub(crate) const START_OVER: &str = "dft-analyze-start-over";
+
+/// When an executor is lost with shuffled data, Ballista runs the stages that it was part of again. But it keeps what
+/// their finished tasks had passed on, and those rows then count twice. So no stage may run a second time.
+pub(crate) fn check_first_attempt(task: &TaskContext) -> Result<(), DataFusionError> {
+    // The id reads `TID job/stage.attempt/task.attempt`.
+    match task.task_id().is_some_and(|id| id.rsplit('/').nth(1).is_some_and(|stage| stage.ends_with(".0"))) {
+        true => Ok(()),
+        false => Err(DataFusionError::Execution(START_OVER.into())),
+    }
+}
 
 /// None for a lost peer or a failed write, on which the scheduler has to act.
 fn own_cause(error: &DataFusionError) -> Option<Error> {

@@ -23,10 +23,11 @@ use tokio::sync::oneshot;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::codec::Codec;
-use crate::failures::unpacked;
+use crate::failures::{START_OVER, unpacked};
 use crate::{MESSAGE_BYTES, PATIENCE, Secret, failure, for_cluster, root_cause};
 
 const POLL: Duration = Duration::from_millis(10);
+const ATTEMPTS: usize = 4;
 
 type Scheduler = SchedulerGrpcClient<Channel>;
 
@@ -72,34 +73,66 @@ pub(crate) struct Submission<'a> {
     pub secret: &'a Secret,
 }
 
+/// Why one attempt at a job ended without its rows.
+enum Setback {
+    /// An executor was lost, and the others can do the job from its start.
+    Loss(String),
+    Failure(Error),
+}
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        Self::Failure(error)
+    }
+}
+
 impl Submission<'_> {
     /// `deliver` returns whether more rows are wanted.
     pub async fn run(
         &self,
         query: ExecuteQueryParams,
         mut abandoned: oneshot::Receiver<()>,
-        deliver: impl FnMut(RecordBatch) -> bool,
+        mut deliver: impl FnMut(RecordBatch) -> bool,
     ) -> Result<()> {
         let mut scheduler = tokio::select! {
             scheduler = connect(self.scheduler, self.secret, PATIENCE / 5) => scheduler?,
             _ = &mut abandoned => return Err(Error::Cancelled),
         };
+        let (mut attempts, mut has_delivered) = (1.., false);
+        loop {
+            let deliver = |batch| (has_delivered = true, deliver(batch)).1;
+            match self.attempt(&mut scheduler, query.clone(), &mut abandoned, deliver).await {
+                Ok(()) => return Ok(()),
+                Err(Setback::Failure(error)) => return Err(error),
+                Err(Setback::Loss(_)) if !has_delivered && attempts.next() < Some(ATTEMPTS) => {}
+                Err(Setback::Loss(cause)) => return Err(failure(format!("an executor was lost ({cause}); run again"))),
+            }
+        }
+    }
+
+    async fn attempt(
+        &self,
+        scheduler: &mut Scheduler,
+        query: ExecuteQueryParams,
+        abandoned: &mut oneshot::Receiver<()>,
+        deliver: impl FnMut(RecordBatch) -> bool,
+    ) -> Result<(), Setback> {
         let mut request = tonic::Request::new(query);
         ballista_core::version::insert_version_header(request.metadata_mut());
         let job_id =
             match scheduler.execute_query(request).await.map_err(|cause| self.lost(&cause))?.into_inner().result {
                 Some(execute_query_result::Result::Success(accepted)) => accepted.job_id,
-                refusal => return Err(failure(format!("the scheduler refused the job: {refusal:?}"))),
+                refusal => return Err(failure(format!("the scheduler refused the job: {refusal:?}")).into()),
             };
         let mut is_running = true;
         let work = async {
-            let results = self.wait(&mut scheduler, &job_id).await;
+            let results = self.wait(scheduler, &job_id).await;
             is_running = false;
             self.fetch(results?, deliver).await
         };
         let result = tokio::select! {
             result = work => result,
-            _ = abandoned => Err(Error::Cancelled),
+            _ = abandoned => Err(Error::Cancelled.into()),
         };
         let tidy = async {
             if is_running {
@@ -115,27 +148,33 @@ impl Submission<'_> {
         failure(format!("the scheduler at {} is lost: {}", self.scheduler, status.message()))
     }
 
-    async fn wait(&self, scheduler: &mut Scheduler, job_id: &str) -> Result<Vec<PartitionLocation>> {
-        loop {
+    async fn wait(&self, scheduler: &mut Scheduler, job_id: &str) -> Result<Vec<PartitionLocation>, Setback> {
+        let account = loop {
             let reply = scheduler.get_job_status(GetJobStatusParams { job_id: job_id.into() }).await;
             match reply.map_err(|cause| self.lost(&cause))?.into_inner().status.and_then(|status| status.status) {
                 Some(job_status::Status::Successful(job)) => return Ok(job.partition_location),
-                // Only this client and the scheduler cancel jobs.
-                Some(job_status::Status::Failed(job)) if job.error == "Cancelled" => {
-                    return Err(failure(format!("the scheduler at {} has no executor", self.scheduler)));
-                }
-                Some(job_status::Status::Failed(job)) => return Err(unpacked(&job.error)),
+                Some(job_status::Status::Failed(job)) => break job.error,
                 _ => tokio::time::sleep(POLL).await,
             }
-        }
+        };
+        Err(match &*account {
+            // Only this client and the scheduler cancel jobs.
+            "Cancelled" => failure(format!("the scheduler at {} has no executor", self.scheduler)).into(),
+            _ if account.contains(START_OVER) => Setback::Loss("its shuffled data could not be fetched".into()),
+            _ => unpacked(&account).into(),
+        })
     }
 
-    async fn fetch(&self, results: Vec<PartitionLocation>, mut deliver: impl FnMut(RecordBatch) -> bool) -> Result<()> {
+    async fn fetch(
+        &self,
+        results: Vec<PartitionLocation>,
+        mut deliver: impl FnMut(RecordBatch) -> bool,
+    ) -> Result<(), Setback> {
         let secure = for_cluster(SessionConfig::new(), self.secret).ballista_override_create_grpc_client_endpoint();
         for location in results {
             let layout = location.layout();
             let (Some(holder), Some(partition)) = (location.executor_meta, location.partition_id) else {
-                return Err(failure("the scheduler does not say where a result is"));
+                return Err(failure("the scheduler does not say where a result is").into());
             };
             let (host, port) = (&holder.host, holder.port as u16);
             let fetch = async {
@@ -150,10 +189,9 @@ impl Submission<'_> {
                 }
                 Ok::<_, ballista_core::error::BallistaError>(true)
             };
-            let lost =
-                |cause| failure(format!("the executor at {host}:{port} was lost with results; run again ({cause})"));
+            let lost = |cause| Setback::Loss(format!("{host}:{port}: {cause}"));
             if !fetch.await.map_err(lost)? {
-                return Err(Error::Cancelled);
+                return Err(Error::Cancelled.into());
             }
         }
         Ok(())

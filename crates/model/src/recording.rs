@@ -26,7 +26,6 @@ pub struct Recording {
     pub places: Vec<Place>,
     #[serde(with = "wire::rows")]
     pub problems: Vec<Problem>,
-    /// Each receiver's messages lie together, in the order in which they were sent.
     pub messages: Vec<Message>,
     pub collectives: Vec<Collective>,
     pub instants: Vec<Instant>,
