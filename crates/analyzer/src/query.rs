@@ -212,6 +212,6 @@ impl Table for Whole {
     }
 
     fn scan(&self, columns: &[usize]) -> Result<Pieces> {
-        MemoryTable::from(self.computed.answer(&self.trace, &[])?.rows).scan(columns)
+        self.computed.scan(&self.trace, columns)
     }
 }

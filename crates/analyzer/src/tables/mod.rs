@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use dft_model::table::{DataType, Row, TableDoc};
 use dft_model::{Columns, DarshanLog, DarshanModule, DarshanMount, Error, Problem, Result};
+use dft_sql::{MemoryTable, Pieces, Table};
 
 use crate::calls::{self, ProfileView};
 use crate::comm;
@@ -28,6 +29,8 @@ use crate::{Answer, Job, Trace, remote, units};
 /// How many bins a timeline has at most, unless a width is given.
 pub const DEFAULT_BINS: usize = 100;
 
+type Piecewise = fn(Arc<Job>, Vec<usize>) -> Pieces;
+
 /// A table that is computed whole. `events` is not one of these, as it is read piece by piece.
 pub struct Computed {
     /// Its columns when it is given no arguments.
@@ -35,6 +38,8 @@ pub struct Computed {
     /// How many arguments it takes as a table function. It is a plain table too if it can do with none.
     pub arguments: std::ops::RangeInclusive<usize>,
     compute: fn(&Trace, &[String]) -> Result<Answer>,
+    /// Makes some columns piece by piece, if the table allows that.
+    pieces: Option<Piecewise>,
 }
 
 impl Computed {
@@ -42,7 +47,19 @@ impl Computed {
         arguments: std::ops::RangeInclusive<usize>,
         compute: fn(&Trace, &[String]) -> Result<Answer>,
     ) -> Self {
-        Self { doc: R::TABLE, arguments, compute }
+        Self { doc: R::TABLE, arguments, compute, pieces: None }
+    }
+
+    const fn listed<R: records::Listed>() -> Self {
+        let compute = |trace: &Trace, _: &[String]| Ok(records::answer::<R>(&*trace.job()?));
+        Self { doc: R::TABLE, arguments: 0..=0, compute, pieces: Some(records::pieces::<R>) }
+    }
+
+    pub(crate) fn scan(&self, trace: &Trace, columns: &[usize]) -> Result<Pieces> {
+        match self.pieces.filter(|_| trace.cluster().is_none()) {
+            Some(pieces) => Ok(pieces(trace.job()?, columns.into())),
+            None => MemoryTable::from(self.answer(trace, &[])?.rows).scan(columns),
+        }
     }
 
     pub fn answer(&self, trace: &Trace, arguments: &[String]) -> Result<Answer> {
@@ -105,10 +122,10 @@ fn other_traces(trace: &Trace, paths: &[String]) -> Result<Vec<(String, Trace)>>
 
 pub static TABLES: &[Computed] = &[
     Computed::new::<FileIo>(0..=0, |trace, _| Ok(io::file_io(&*trace.job()?))),
-    Computed::new::<records::AggregateRow>(0..=0, |trace, _| plain(trace, records::aggregates)),
+    Computed::listed::<records::AggregateRow>(),
     Computed::new::<records::ProcessRow>(0..=0, |trace, _| plain(trace, records::processes)),
-    Computed::new::<records::SampleRow>(0..=0, |trace, _| plain(trace, records::samples)),
-    Computed::new::<records::MetadataRow>(0..=0, |trace, _| plain(trace, records::metadata)),
+    Computed::listed::<records::SampleRow>(),
+    Computed::listed::<records::MetadataRow>(),
     Computed::new::<Problem>(0..=0, |trace, _| plain(trace, |job| job.problems.clone())),
     Computed::new::<Headline>(0..=0, |trace, _| plain(trace, |job| vec![Summary::of(job).headline])),
     Computed::new::<Finding>(0..=0, |trace, _| plain(trace, findings::findings)),

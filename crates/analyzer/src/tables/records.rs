@@ -1,7 +1,12 @@
 //! Tables that show a job's records as they are.
 
-use dft_model::{Layer, Op, Text, table};
+use std::sync::Arc;
 
+use dft_model::table::Row;
+use dft_model::{Layer, Op, Text, table};
+use dft_sql::{BATCH_ROWS, Batches, Pieces};
+
+use crate::Answer;
 use crate::job::Job;
 
 table! {
@@ -136,10 +141,39 @@ pub fn processes(job: &Job) -> Vec<ProcessRow> {
     job.members().map(row).collect()
 }
 
-pub fn aggregates(job: &Job) -> Vec<AggregateRow> {
-    let row = |aggregate: &dft_model::Aggregate| {
+/// A table with a row for each of a job's records, which a query can therefore make a batch at a time.
+pub trait Listed: Row {
+    type Record: Sync;
+
+    fn records(job: &Job) -> &[Self::Record];
+
+    fn of(job: &Job, record: &Self::Record) -> Self;
+}
+
+pub(super) fn answer<R: Listed>(job: &Job) -> Answer {
+    Answer::of_each(R::records(job), |record| R::of(job, record))
+}
+
+pub(super) fn pieces<R: Listed>(job: Arc<Job>, columns: Vec<usize>) -> Pieces {
+    let count = R::records(&job).len().div_ceil(BATCH_ROWS);
+    let open = move |index: usize| {
+        let records = R::records(&job)[index * BATCH_ROWS..].iter().take(BATCH_ROWS);
+        let rows = R::batch(&records.map(|record| R::of(&job, record)).collect::<Vec<_>>());
+        Ok(Box::new(std::iter::once(Ok(rows.project(&columns).expect("columns of the table")))) as Batches)
+    };
+    Pieces { count, open: Arc::new(open) }
+}
+
+impl Listed for AggregateRow {
+    type Record = dft_model::Aggregate;
+
+    fn records(job: &Job) -> &[Self::Record] {
+        &job.aggregates
+    }
+
+    fn of(job: &Job, aggregate: &Self::Record) -> Self {
         let kind = &job.kinds[aggregate.kind as usize];
-        AggregateRow {
+        Self {
             process: job.process_number(aggregate.thread),
             tid: job.threads[aggregate.thread as usize].tid,
             rank: job.rank(aggregate.thread),
@@ -155,30 +189,43 @@ pub fn aggregates(job: &Job) -> Vec<AggregateRow> {
             lower_bound: aggregate.lower_bound,
             args: aggregate.args.clone(),
         }
-    };
-    job.aggregates.iter().map(row).collect()
+    }
 }
 
-pub fn samples(job: &Job) -> Vec<SampleRow> {
-    let row = |sample: &dft_model::Sample| SampleRow {
-        time_ns: sample.time_ns,
-        host: job.process(sample.thread).host.clone(),
-        process: job.process_number(sample.thread),
-        cat: sample.cat.clone(),
-        name: sample.name.clone(),
-        value: sample.value,
-    };
-    job.samples.iter().map(row).collect()
+impl Listed for SampleRow {
+    type Record = dft_model::Sample;
+
+    fn records(job: &Job) -> &[Self::Record] {
+        &job.samples
+    }
+
+    fn of(job: &Job, sample: &Self::Record) -> Self {
+        Self {
+            time_ns: sample.time_ns,
+            host: job.process(sample.thread).host.clone(),
+            process: job.process_number(sample.thread),
+            cat: sample.cat.clone(),
+            name: sample.name.clone(),
+            value: sample.value,
+        }
+    }
 }
 
-pub fn metadata(job: &Job) -> Vec<MetadataRow> {
-    let row = |metadata: &dft_model::Metadata| MetadataRow {
-        process: job.process_number(metadata.thread),
-        tid: job.threads[metadata.thread as usize].tid,
-        record: metadata.record.clone(),
-        name: metadata.name.clone(),
-        value: metadata.value.clone(),
-        args: metadata.args.clone(),
-    };
-    job.metadata.iter().map(row).collect()
+impl Listed for MetadataRow {
+    type Record = dft_model::Metadata;
+
+    fn records(job: &Job) -> &[Self::Record] {
+        &job.metadata
+    }
+
+    fn of(job: &Job, metadata: &Self::Record) -> Self {
+        Self {
+            process: job.process_number(metadata.thread),
+            tid: job.threads[metadata.thread as usize].tid,
+            record: metadata.record.clone(),
+            name: metadata.name.clone(),
+            value: metadata.value.clone(),
+            args: metadata.args.clone(),
+        }
+    }
 }

@@ -3,6 +3,7 @@
 use std::hash::Hash;
 
 use dft_model::{Aggregate, Map, Metadata, NO_FILE, Process, Recording, Sample, Severity, Text};
+use rayon::prelude::*;
 
 use super::processes::NO_THREAD;
 use super::units::{scale, scale_fraction};
@@ -22,10 +23,19 @@ pub(super) fn gather(
     recording: &mut Recording,
     problems: &mut Problems,
 ) {
-    let (mut aggregates, mut samples, mut metadata) = (Vec::new(), Vec::new(), Vec::new());
+    decoded.par_iter_mut().zip(&facts.splits).for_each(|(Decoded { notes, .. }, facts)| {
+        let mut scaled = String::new();
+        for aggregate in &mut notes.aggregates {
+            durations_in_nanoseconds(&aggregate.args, facts.units[aggregate.thread as usize], &mut scaled);
+            aggregate.args.clone_from(&scaled);
+        }
+    });
+    let mut aggregates = Vec::with_capacity(decoded.iter().map(|split| split.notes.aggregates.len()).sum());
+    let mut samples = Vec::with_capacity(decoded.iter().map(|split| split.notes.samples.len()).sum());
+    let mut metadata = Vec::new();
     for ((split, Decoded { notes, .. }), facts) in splits.iter().zip(decoded).zip(&facts.splits) {
         let global = |thread: u32| (facts.threads[thread as usize], facts.units[thread as usize]);
-        for local in notes.aggregates.drain(..) {
+        for local in std::mem::take(&mut notes.aggregates) {
             let (thread, unit) = global(local.thread);
             let aggregate = Aggregate {
                 thread,
@@ -33,12 +43,11 @@ pub(super) fn gather(
                 file: local.file.map(|file| facts.file(file)).filter(|&file| file != NO_FILE),
                 start_ns: scale(local.start_ns, unit),
                 dur_ns: local.dur_ns.map(|dur| scale(dur, unit)),
-                args: durations_in_nanoseconds(&local.args, unit),
                 ..local
             };
             aggregates.push((split.input, aggregate));
         }
-        for local in notes.samples.drain(..) {
+        for local in std::mem::take(&mut notes.samples) {
             let (thread, unit) = global(local.thread);
             let time_ns = nanoseconds(local.time, unit);
             samples
@@ -52,15 +61,16 @@ pub(super) fn gather(
         }
     }
     let mut report = |input, original| problems.add_repeats(input, original, 1);
-    let samples =
-        count_once(samples, |s| (s.thread, s.time_ns, s.name.clone(), s.value.to_bits()), writers, &mut report);
-    let aggregates = count_once(aggregates, Aggregate::clone, writers, &mut report);
-    let metadata = count_once(metadata, Metadata::clone, writers, &mut |_, _| {});
+    let sample_key = |s: &Sample| (s.time_ns, s.name.clone(), s.value.to_bits());
+    let samples = count_once(samples, |s| s.thread, sample_key, writers, &mut report);
+    let aggregates = count_once(aggregates, |a| a.thread, Aggregate::clone, writers, &mut report);
+    let metadata = count_once(metadata, |m| m.thread, Metadata::clone, writers, &mut |_, _| {});
     recording.samples = samples.into_iter().map(|(_, sample)| sample).collect();
     recording.metadata = metadata.into_iter().map(|(_, metadata)| metadata).collect();
     describe_processes(recording);
 
-    for (input, aggregate) in without_forked(aggregates, recording, problems) {
+    let aggregates = without_forked(aggregates, recording, problems);
+    for &(input, ref aggregate) in &aggregates {
         if aggregate.lower_bound {
             let name = &recording.kinds[aggregate.kind as usize].name;
             problems.add(input, "lower_bound", Severity::Warning, 1, || {
@@ -69,22 +79,48 @@ pub(super) fn gather(
                 )
             });
         }
-        recording.aggregates.push(aggregate);
     }
+    recording.aggregates = aggregates.into_iter().map(|(_, aggregate)| aggregate).collect();
 }
 
 fn nanoseconds((whole, billionths): (i64, i64), unit: i64) -> i64 {
     scale(whole, unit) + scale_fraction(billionths, unit)
 }
 
-fn durations_in_nanoseconds(args: &str, unit: i64) -> String {
-    edit_args(args, |args| {
-        for key in crate::DURATION_ARGS {
-            if let Some(time) = args.get(key).and_then(|json| exact_time(json)) {
-                args.insert(key.into(), nanoseconds(time, unit).to_string());
+/// `args` is compact JSON, so where nothing is nested, a key can be told by the separator and the quote before it.
+fn durations_in_nanoseconds(args: &str, unit: i64, out: &mut String) {
+    let scaled = |json: &str| exact_time(json).map(|time| nanoseconds(time, unit));
+    out.clear();
+    if args.bytes().skip(1).any(|byte| matches!(byte, b'{' | b'[')) {
+        return out.push_str(&edit_args(args, |args| {
+            for (_, json) in args.iter_mut().filter(|(key, _)| crate::DURATION_ARGS.contains(&key.as_str())) {
+                *json = scaled(json).map_or(json.clone(), |time| time.to_string());
             }
+        }));
+    }
+    for piece in args.split_inclusive(['{', ',', '}']) {
+        let (member, separator) = piece.split_at(piece.len() - 1);
+        let duration = member.strip_prefix('"').filter(|rest| rest.starts_with("dur")).and_then(|rest| {
+            let (key, json) = rest.split_once("\":")?;
+            let is_whole = !json.starts_with('"') || json.len() > 1 && json.ends_with('"');
+            Some((key, scaled(Some(json).filter(|_| is_whole && crate::DURATION_ARGS.contains(&key))?)?))
+        });
+        match duration {
+            Some((key, time)) => out.extend(["\"", key, "\":", itoa::Buffer::new().format(time), separator]),
+            None => out.push_str(piece),
         }
-    })
+    }
+}
+
+/// For each thread, whether `pairs` give it more than one value.
+fn has_several<T: PartialEq + Copy>(pairs: impl Iterator<Item = (u32, T)>) -> Vec<bool> {
+    let mut seen: Vec<(Option<T>, bool)> = Vec::new();
+    for (thread, value) in pairs {
+        seen.resize(seen.len().max(thread as usize + 1), (None, false));
+        let (first, several) = &mut seen[thread as usize];
+        *several |= *first.get_or_insert(value) != value;
+    }
+    seen.into_iter().map(|(_, several)| several).collect()
 }
 
 fn marker_in_nanoseconds(metadata: Metadata, unit: i64) -> Metadata {
@@ -98,6 +134,7 @@ fn marker_in_nanoseconds(metadata: Metadata, unit: i64) -> Metadata {
 /// Keeps each record as often as the input that has it most often does.
 fn count_once<T, K: Hash + Eq>(
     mut records: Vec<Held<T>>,
+    thread: impl Fn(&T) -> u32,
     key: impl Fn(&T) -> K,
     writers: &Writers,
     report: &mut impl FnMut(u32, u32),
@@ -108,13 +145,18 @@ fn count_once<T, K: Hash + Eq>(
         input: u32,
         in_input: usize,
     }
-    records.sort_by_key(|&(input, _)| writers.preference[input as usize]);
-    if records.first().map(|held| held.0) == records.last().map(|held| held.0) {
+    let is_shared = has_several(records.iter().map(|(input, record)| (thread(record), *input)));
+    if !is_shared.contains(&true) {
         return records;
     }
+    records.sort_by_key(|&(input, _)| writers.preference[input as usize]);
     let mut seen = Map::default();
     records.retain(|&(input, ref record)| {
-        let seen = seen.entry(key(record)).or_insert(Seen { first_input: input, kept: 0, input, in_input: 0 });
+        if !is_shared[thread(record) as usize] {
+            return true;
+        }
+        let first = Seen { first_input: input, kept: 0, input, in_input: 0 };
+        let seen = seen.entry((thread(record), key(record))).or_insert(first);
         seen.in_input = if seen.input == input { seen.in_input + 1 } else { 1 };
         seen.input = input;
         let new = seen.in_input > seen.kept;
@@ -149,7 +191,7 @@ fn describe_processes(recording: &mut Recording) {
 
 /// Drops the pending aggregates that a forked child inherits, and writes under its own pid and its parent's tid.
 fn without_forked(
-    aggregates: Vec<Held<Aggregate>>,
+    mut aggregates: Vec<Held<Aggregate>>,
     recording: &Recording,
     problems: &mut Problems,
 ) -> Vec<Held<Aggregate>> {
@@ -164,8 +206,12 @@ fn without_forked(
         let host = recording.processes[thread.process as usize].host.clone();
         (host, thread.tid, aggregate.kind, aggregate.file, aggregate.start_ns)
     };
+    let name = |thread: &dft_model::Thread| (&recording.processes[thread.process as usize].host, thread.tid);
+    let mut namesakes = Map::<_, usize>::default();
+    recording.threads.iter().for_each(|thread| *namesakes.entry(name(thread)).or_default() += 1);
+    let is_contested: Vec<bool> = recording.threads.iter().map(|thread| namesakes[&name(thread)] > 1).collect();
     let mut claims: Map<_, Map<usize, i64>> = Map::default();
-    for (_, aggregate) in &aggregates {
+    for (_, aggregate) in aggregates.iter().filter(|(_, aggregate)| is_contested[aggregate.thread as usize]) {
         *claims.entry(key(aggregate)).or_default().entry(recording.process_of(aggregate.thread)).or_default() +=
             aggregate.calls;
     }
@@ -178,18 +224,21 @@ fn without_forked(
         claims.iter().max_by_key(standing).map(|(&index, _)| index)
     };
     let owners: Map<_, _> = claims.iter().map(|(key, claims)| (key, owner(key.1, claims))).collect();
-    let mut kept = Vec::new();
-    for (input, aggregate) in aggregates {
-        let (key, index) = (key(&aggregate), recording.process_of(aggregate.thread));
+    aggregates.retain(|&(input, ref aggregate)| {
+        if !is_contested[aggregate.thread as usize] {
+            return true;
+        }
+        let (key, index) = (key(aggregate), recording.process_of(aggregate.thread));
         let (process, tid) = (&recording.processes[index], key.1.filter(|&tid| tid != 0));
         let owner = owners[&key].filter(|&owner| owner != index && tid.is_some() && process.pid != tid);
         let owner = owner.map(|owner| recording.processes[owner].pid);
-        if owner.is_some_and(|owner| owner == tid || descends_from(process, owner) || descends_from(process, tid)) {
+        let is_inherited =
+            owner.is_some_and(|owner| owner == tid || descends_from(process, owner) || descends_from(process, tid));
+        if is_inherited {
             let detail = "aggregates that a forked child repeats from its parent were counted once";
             problems.add(input, "repeated_aggregates", Severity::Note, 1, || detail.into());
-        } else {
-            kept.push((input, aggregate));
         }
-    }
-    kept
+        !is_inherited
+    });
+    aggregates
 }
