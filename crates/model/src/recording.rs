@@ -94,7 +94,7 @@ pub struct Aggregate {
     pub bytes: Option<i64>,
     /// The true bytes may be more.
     pub lower_bound: bool,
-    /// A JSON object, with durations in nanoseconds.
+    /// A JSON object, with durations in nanoseconds. Read only with [`Columns::args`](crate::Columns::args).
     pub args: String,
 }
 

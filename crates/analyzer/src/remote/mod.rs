@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
+use dft_model::table::Row;
 use dft_model::{Columns, Error, Result, wire};
 use dft_pfw_reader::{Pfw, Scan};
 use dft_sql::{MemoryTable, Recipes};
@@ -19,6 +20,7 @@ use messages::{Outcome, Part, Question, Reply, Request, Task};
 pub use worker::TraceWorker;
 
 use crate::summary::Summary;
+use crate::tables::records::{AggregateRow, Listed};
 use crate::{Answer, Inputs, Options, Trace};
 
 /// What decodes on its own. Inputs of other formats are read by the executor that gathers.
@@ -64,7 +66,8 @@ fn answer_to(trace: &Trace, question: Question, columns: Columns) -> Result<Answ
 }
 
 pub(crate) fn table(trace: &Trace, name: &str, arguments: &[String]) -> Result<Answer> {
-    answer_to(trace, Question::Table { name: name.into(), arguments: arguments.into() }, Columns::ANALYSIS)
+    let columns = if name == AggregateRow::TABLE.name { AggregateRow::FOR_ARGS } else { Columns::ANALYSIS };
+    answer_to(trace, Question::Table { name: name.into(), arguments: arguments.into() }, columns)
 }
 
 pub(crate) fn timeline(trace: &Trace, width_ns: Option<i64>, count: usize) -> Result<Answer> {

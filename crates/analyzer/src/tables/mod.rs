@@ -29,7 +29,7 @@ use crate::{Answer, Job, Trace, remote, units};
 /// How many bins a timeline has at most, unless a width is given.
 pub const DEFAULT_BINS: usize = 100;
 
-type Piecewise = fn(Arc<Job>, Vec<usize>) -> Pieces;
+type Piecewise = fn(&Trace, Vec<usize>) -> Result<Pieces>;
 
 /// A table that is computed whole. `events` is not one of these, as it is read piece by piece.
 pub struct Computed {
@@ -51,13 +51,13 @@ impl Computed {
     }
 
     const fn listed<R: records::Listed>() -> Self {
-        let compute = |trace: &Trace, _: &[String]| Ok(records::answer::<R>(&*trace.job()?));
+        let compute = |trace: &Trace, _: &[String]| records::answer::<R>(trace);
         Self { doc: R::TABLE, arguments: 0..=0, compute, pieces: Some(records::pieces::<R>) }
     }
 
     pub(crate) fn scan(&self, trace: &Trace, columns: &[usize]) -> Result<Pieces> {
         match self.pieces.filter(|_| trace.cluster().is_none()) {
-            Some(pieces) => Ok(pieces(trace.job()?, columns.into())),
+            Some(pieces) => pieces(trace, columns.into()),
             None => MemoryTable::from(self.answer(trace, &[])?.rows).scan(columns),
         }
     }

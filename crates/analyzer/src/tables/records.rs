@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use dft_model::table::Row;
-use dft_model::{Layer, Op, Text, table};
+use dft_model::{Columns, Layer, Op, Result, Text, table};
 use dft_sql::{BATCH_ROWS, Batches, Pieces};
 
-use crate::Answer;
 use crate::job::Job;
+use crate::{Answer, Trace};
 
 table! {
     /// One process: a host and a pid, until that pid ends and starts anew.
@@ -144,28 +144,34 @@ pub fn processes(job: &Job) -> Vec<ProcessRow> {
 /// A table with a row for each of a job's records, which a query can therefore make a batch at a time.
 pub trait Listed: Row {
     type Record: Sync;
+    /// What the readers must decode for its `args` column.
+    const FOR_ARGS: Columns = Columns::ANALYSIS;
 
     fn records(job: &Job) -> &[Self::Record];
 
     fn of(job: &Job, record: &Self::Record) -> Self;
 }
 
-pub(super) fn answer<R: Listed>(job: &Job) -> Answer {
-    Answer::of_each(R::records(job), |record| R::of(job, record))
+pub(super) fn answer<R: Listed>(trace: &Trace) -> Result<Answer> {
+    let job = trace.job_with(R::FOR_ARGS)?;
+    Ok(Answer::of_each(R::records(&job), |record| R::of(&job, record)))
 }
 
-pub(super) fn pieces<R: Listed>(job: Arc<Job>, columns: Vec<usize>) -> Pieces {
+pub(super) fn pieces<R: Listed>(trace: &Trace, columns: Vec<usize>) -> Result<Pieces> {
+    let has_args = columns.iter().any(|&column| R::TABLE.columns[column].name == "args");
+    let job = trace.job_with(if has_args { R::FOR_ARGS } else { Columns::ANALYSIS })?;
     let count = R::records(&job).len().div_ceil(BATCH_ROWS);
     let open = move |index: usize| {
         let records = R::records(&job)[index * BATCH_ROWS..].iter().take(BATCH_ROWS);
         let rows = R::batch(&records.map(|record| R::of(&job, record)).collect::<Vec<_>>());
         Ok(Box::new(std::iter::once(Ok(rows.project(&columns).expect("columns of the table")))) as Batches)
     };
-    Pieces { count, open: Arc::new(open) }
+    Ok(Pieces { count, open: Arc::new(open) })
 }
 
 impl Listed for AggregateRow {
     type Record = dft_model::Aggregate;
+    const FOR_ARGS: Columns = Columns::ALL;
 
     fn records(job: &Job) -> &[Self::Record] {
         &job.aggregates

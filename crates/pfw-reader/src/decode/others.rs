@@ -136,7 +136,7 @@ impl Builder {
             dur_ns: statistic(fields, Role::DurSum, Role::DurArgument),
             bytes,
             lower_bound: lower_bound.unwrap_or(false),
-            args: fields.args_text(),
+            args: if self.columns.args { fields.args_text() } else { String::new() },
         };
         self.notes.aggregates.push(aggregate);
         Some(())

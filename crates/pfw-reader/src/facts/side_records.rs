@@ -25,7 +25,7 @@ pub(super) fn gather(
 ) {
     decoded.par_iter_mut().zip(&facts.splits).for_each(|(Decoded { notes, .. }, facts)| {
         let mut scaled = String::new();
-        for aggregate in &mut notes.aggregates {
+        for aggregate in notes.aggregates.iter_mut().filter(|aggregate| !aggregate.args.is_empty()) {
             durations_in_nanoseconds(&aggregate.args, facts.units[aggregate.thread as usize], &mut scaled);
             aggregate.args.clone_from(&scaled);
         }
