@@ -88,10 +88,10 @@ fn band_bits(groups: usize) -> u32 {
 }
 
 /// Works on each run of items that are the `same`. Counting the runs first lets results be written in place.
-pub(crate) fn map_runs<T: Sync, R: Send>(
-    items: &[T],
+pub(crate) fn map_runs<'a, T: Sync, R: Send>(
+    items: &'a [T],
     same: impl Fn(&T, &T) -> bool,
-    work: impl Fn(&[T]) -> R + Sync + Send,
+    work: impl Fn(&'a [T]) -> R + Sync + Send,
 ) -> Vec<R> {
     items.chunk_by(same).collect::<Vec<_>>().into_par_iter().map(work).collect()
 }

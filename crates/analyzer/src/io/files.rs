@@ -1,5 +1,6 @@
 //! I/O by file, directory or name pattern.
 
+use std::cmp::Reverse;
 use std::path::Path;
 
 use dft_model::{Set, Strings, named_enum, table};
@@ -188,10 +189,19 @@ impl<'a> FileTotals<'a> {
                 sequential_share: ratio(Some(access.calls - access.jumps), Some(access.calls)),
             }
         };
-        let mut rows: Vec<FileGroup> = map_runs(&totals, |a, b| a.0 == b.0, row);
-        let weight = |row: &FileGroup| (row.bytes_read.unwrap_or(0) + row.bytes_written.unwrap_or(0), row.io_ns);
-        rows.par_sort_unstable_by(|a, b| weight(b).cmp(&weight(a)).then_with(|| a.path.cmp(&b.path)));
-        rows
+        // Rows are large, so they are made in their final order and never moved.
+        let mut ranked = map_runs(
+            &totals,
+            |a, b| a.0 == b.0,
+            |rows| {
+                let mut io = IoTotals::default();
+                rows.iter().for_each(|(_, (_, totals))| io.merge(totals));
+                let weight = (io.read.bytes.or_zero() + io.write.bytes.or_zero(), io.all().ns.get());
+                ((Reverse(weight), groups.name(job, rows[0].0)), rows)
+            },
+        );
+        ranked.par_sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        ranked.into_par_iter().map(|(_, rows)| row(rows)).collect()
     }
 }
 
