@@ -30,11 +30,11 @@ static INHERITED: AtomicUsize = AtomicUsize::new(0);
 static IS_CHILD: AtomicBool = AtomicBool::new(false);
 /// Whether [`Spill::failure`] is set.
 static FAILED: AtomicBool = AtomicBool::new(false);
-static SPILL: Mutex<Spill> =
-    Mutex::new(Spill { file: None, blocks: rlsf::Tlsf::new(), pool_bytes: 0, live: 0, failure: None });
+/// Held while [`LENGTH`] changes. Whoever needs both locks takes [`SPILL`] first.
+static FILE: Mutex<Option<File>> = Mutex::new(None);
+static SPILL: Mutex<Spill> = Mutex::new(Spill { blocks: rlsf::Tlsf::new(), pool_bytes: 0, live: 0, failure: None });
 
 struct Spill {
-    file: Option<File>,
     blocks: rlsf::Tlsf<'static, u64, u32, 40, 32>,
     /// How much of the file `blocks` has taken.
     pool_bytes: usize,
@@ -75,15 +75,22 @@ pub(crate) fn allocate(layout: Layout) -> Option<*mut u8> {
         return None;
     }
     residence::scattered();
-    let mut spill = lock();
+    let (mut spill, mut has_grown) = (lock(), false);
     let block = spill.blocks.allocate(layout).or_else(|| {
-        if let Err(cause) = spill.grow(layout) {
-            spill.failure = Some(cause);
-            FAILED.store(true, Relaxed);
+        match spill.grow(layout) {
+            Ok(()) => has_grown = true,
+            Err(cause) => {
+                spill.failure = Some(cause);
+                FAILED.store(true, Relaxed);
+            }
         }
         spill.blocks.allocate(layout)
     })?;
     spill.live += 1;
+    let next = spill.pool_bytes + GROWTH_BYTES;
+    drop(spill);
+    // Other threads go on while this one prepares the next growth. A failure counts only when that is needed.
+    let _ = has_grown.then(|| lengthen(next));
     Some(block.as_ptr())
 }
 
@@ -102,37 +109,23 @@ pub(crate) unsafe fn free(block: *mut u8, layout: Layout) {
     spill.live -= 1;
     if spill.live == 0 && spill.pool_bytes > KEPT_BYTES {
         (spill.blocks, spill.pool_bytes) = (rlsf::Tlsf::new(), 0);
+        let file = FILE.lock().unwrap_or_else(PoisonError::into_inner);
         LENGTH.store(0, Relaxed);
-        let _ = spill.file.as_ref().map(|file| file.set_len(0));
+        let _ = file.as_ref().map(|file| file.set_len(0));
     }
 }
 
 impl Spill {
     fn grow(&mut self, layout: Layout) -> io::Result<()> {
-        let file = match &mut self.file {
-            Some(file) => file,
-            none => none.insert(map_new_file()?),
-        };
         // Free blocks are listed by size class, and a request is rounded up to the next.
-        let needed = layout.size() + layout.size() / 16 + layout.align() + 1024;
-        let (length, added) = (LENGTH.load(Relaxed), needed.next_multiple_of(GROWTH_BYTES));
-        if length + added > ROOM.load(Relaxed) {
-            return Err(io::Error::other("the limit on address space (ulimit -v) is reached"));
+        let end = self.pool_bytes + layout.size() + layout.size() / 16 + layout.align() + 1024;
+        if end > LENGTH.load(Acquire) {
+            lengthen(end)?;
         }
-        // The disk space is claimed now, since a full disk would otherwise show as SIGBUS at some later write.
-        // SAFETY: the call takes no pointers.
-        if let code @ 1.. = unsafe { libc::posix_fallocate(file.as_raw_fd(), length as i64, added as i64) } {
-            return Err(io::Error::from_raw_os_error(code));
-        }
-        // The kernel caches and maps a file in the pieces in which it was written. Large ones are faster, and small ones
-        // leave room for more places to be in use at once.
-        let zeros = vec![0; (limit() / 2048).clamp(64 << 10, 512 << 10).next_power_of_two()];
-        (length..length + added).step_by(zeros.len()).try_for_each(|at| file.write_all_at(&zeros, at as u64))?;
-        LENGTH.store(length + added, Relaxed);
         // SAFETY: these bytes are mapped, backed by the file, and in no other use. They begin where the pool ends.
         self.pool_bytes += unsafe {
             let start = NonNull::new_unchecked(START.load(Relaxed).add(self.pool_bytes));
-            let bytes = NonNull::slice_from_raw_parts(start, length + added - self.pool_bytes);
+            let bytes = NonNull::slice_from_raw_parts(start, LENGTH.load(Acquire) - self.pool_bytes);
             match self.pool_bytes {
                 0 => self.blocks.insert_free_block_ptr(bytes).map_or(0, usize::from),
                 _ => self.blocks.append_free_block_ptr(bytes),
@@ -140,6 +133,33 @@ impl Spill {
         };
         Ok(())
     }
+}
+
+/// Makes the file at least this long.
+fn lengthen(least: usize) -> io::Result<()> {
+    let mut file = FILE.lock().unwrap_or_else(PoisonError::into_inner);
+    let file = match &mut *file {
+        Some(file) => file,
+        none => none.insert(map_new_file()?),
+    };
+    let (from, to) = (LENGTH.load(Relaxed), least.next_multiple_of(GROWTH_BYTES));
+    if to <= from {
+        return Ok(());
+    }
+    if to > ROOM.load(Relaxed) {
+        return Err(io::Error::other("the limit on address space (ulimit -v) is reached"));
+    }
+    // The disk space is claimed now, since a full disk would otherwise show as SIGBUS at some later write.
+    // SAFETY: the call takes no pointers.
+    if let code @ 1.. = unsafe { libc::posix_fallocate(file.as_raw_fd(), from as i64, (to - from) as i64) } {
+        return Err(io::Error::from_raw_os_error(code));
+    }
+    // The kernel caches and maps a file in the pieces in which it was written. Large ones are faster, and small ones
+    // leave room for more places to be in use at once.
+    let zeros = vec![0; (limit() / 2048).clamp(64 << 10, 512 << 10).next_power_of_two()];
+    (from..to).step_by(zeros.len()).try_for_each(|at| file.write_all_at(&zeros, at as u64))?;
+    LENGTH.store(to, Release);
+    Ok(())
 }
 
 fn map_new_file() -> io::Result<File> {
