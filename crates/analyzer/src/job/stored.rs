@@ -63,7 +63,7 @@ impl Job {
     }
 
     /// Only what it takes to make rows of `events` of chunks that are read elsewhere.
-    pub(crate) fn without_records(&self, with_files: bool) -> Self {
+    pub(crate) fn without_records(&self, with_files: bool, with_steps: bool) -> Self {
         let recording = Recording {
             kinds: self.kinds.clone(),
             files: if with_files { self.files.clone() } else { Default::default() },
@@ -79,7 +79,7 @@ impl Job {
             clock_offsets: self.clock_offsets.clone(),
             roles: self.roles.clone(),
             epochs: self.epochs.clone(),
-            steps: self.steps().clone().into(),
+            steps: if with_steps { self.steps().clone().into() } else { Default::default() },
             sieve: None,
             notes: Vec::new(),
             ..*self

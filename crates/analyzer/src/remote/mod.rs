@@ -20,6 +20,7 @@ use messages::{Outcome, Part, Question, Reply, Request, Task};
 pub use worker::TraceWorker;
 
 use crate::summary::Summary;
+use crate::tables::events::Event;
 use crate::tables::records::{AggregateRow, Listed};
 use crate::{Answer, Inputs, Options, Trace};
 
@@ -115,7 +116,10 @@ pub(crate) fn facts(trace: &Trace, needs: Columns) -> Result<Option<Facts>> {
 
 impl Facts {
     pub fn recipes(&self, columns: &[usize]) -> Recipes {
-        let common = wire::encode(&(columns, &self.job, &self.sieve)).into();
+        // Every task gets a copy, and paths and steps can be many.
+        let has = |name| columns.iter().any(|&column| Event::TABLE.columns[column].name == name);
+        let job = self.job.without_records(has("file"), has("step"));
+        let common = wire::encode(&(columns, job, &self.sieve)).into();
         Recipes { common, each: self.parts.iter().map(|part| wire::encode(part).into()).collect() }
     }
 }

@@ -159,7 +159,7 @@ fn answer(request: Request, decoded: Vec<DecodedPart>, remarks: &mut Remarks, se
                 }
                 None => parts(trace.inputs(), columns)?.1,
             };
-            Ok(Outcome::Facts(Box::new(Facts { job: job.without_records(files), sieve, parts })))
+            Ok(Outcome::Facts(Box::new(Facts { job: job.without_records(files, true), sieve, parts })))
         }
     }
 }
