@@ -8,6 +8,8 @@ import shutil
 import subprocess
 import sys
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support import BINARY, ROOT, START_US, Log, rows, run, sql
 
@@ -282,6 +284,10 @@ def test_an_nsight_export_keeps_its_environment_to_itself(tmp_path):
         run(*command, trace, "-o", tmp_path / command[-1])
         outputs.append((tmp_path / command[-1]).read_bytes())
         assert b"layer_" in outputs[-1], command
+    run("export", trace, "--to", "parquet", "-o", tmp_path / "store")
+    outputs += [str(pq.read_table(path).to_pylist()).encode() for path in (tmp_path / "store").glob("*/*.parquet")]
+    outputs.append(pa.input_stream(tmp_path / "store/_job.msgpack.zst", compression="zstd").read())
+    assert b"layer_" in outputs[-1]
     assert not any(b"hunter2" in output for output in outputs)
 
 
