@@ -45,7 +45,7 @@ impl Session {
         let engine = Engine::with_cluster(rayon::current_num_threads(), Arc::clone(trace.progress()), trace.cluster())?;
         let events = Arc::new(Events { trace: Arc::clone(&trace), passes: Mutex::default(), facts: Mutex::default() });
         engine.register(Event::TABLE.name, Arc::clone(&events) as Arc<dyn Table>)?;
-        engine.register(Placement::TABLE.name, Arc::new(QueriedCalls(CallsTable(Arc::clone(&trace)))))?;
+        engine.register(Placement::TABLE.name, Arc::new(CallsTable(Arc::clone(&trace))))?;
         for raw in RawTable::all() {
             engine.register(raw.name(), Arc::new(RawScan(raw, Arc::clone(&trace))))?;
         }
@@ -163,29 +163,8 @@ impl Table for Events {
     }
 }
 
-struct QueriedCalls(CallsTable);
-
-impl Table for QueriedCalls {
-    fn schema(&self) -> SchemaRef {
-        self.0.schema()
-    }
-
-    fn scan(&self, columns: &[usize]) -> Result<Pieces> {
-        self.0.scan(columns)
-    }
-
-    fn reading(&self, columns: &[usize]) -> Result<Reading> {
-        let trace = &self.0.0;
-        match stored_files(trace)? {
-            Some(files) => Ok(files),
-            None if trace.cluster().is_some() => fetched(trace, columns),
-            None => self.scan(columns).map(Reading::Pieces),
-        }
-    }
-}
-
 /// A store's own files of `events` and `calls`, if they have the rows as the options want them.
-fn stored_files(trace: &Trace) -> Result<Option<Reading>> {
+pub(crate) fn stored_files(trace: &Trace) -> Result<Option<Reading>> {
     let is_as_stored =
         *trace.options() == Options::default() && (trace.cluster().is_some() || trace.loaded().is_none());
     let Some(store) = trace.inputs().sole_store()?.filter(|_| is_as_stored) else { return Ok(None) };
@@ -195,7 +174,7 @@ fn stored_files(trace: &Trace) -> Result<Option<Reading>> {
 }
 
 /// Columns that only an executor with the whole job can make.
-fn fetched(trace: &Trace, columns: &[usize]) -> Result<Reading> {
+pub(crate) fn fetched(trace: &Trace, columns: &[usize]) -> Result<Reading> {
     let rows = remote::calls(trace, columns, Calls::needs(columns))?;
     rows.scan(&(0..columns.len()).collect::<Vec<_>>()).map(Reading::Pieces)
 }

@@ -8,9 +8,10 @@ use arrow::array::{RecordBatchOptions, StringViewArray};
 use arrow::datatypes::{Schema, SchemaRef};
 use dft_model::table::{ArrayRef, RecordBatch, Row};
 use dft_model::{Columns, NO_FILE, NULL, Result, Text, known, table};
-use dft_sql::{Pieces, Table};
+use dft_sql::{Pieces, Reading, Table};
 
 use super::Stacks;
+use crate::query::{fetched, stored_files};
 use crate::tables::events::{Event, EventColumns, JobEvents, chunk_pieces, integers, look_up};
 use crate::{Job, Trace};
 
@@ -143,5 +144,13 @@ impl Table for CallsTable {
         let job = self.0.job_with(Calls::needs(columns))?;
         let calls = Calls::of(Arc::clone(&job), columns);
         Ok(chunk_pieces(job, move |index, rows| calls.batch(index, rows)))
+    }
+
+    fn reading(&self, columns: &[usize]) -> Result<Reading> {
+        match stored_files(&self.0)? {
+            Some(files) => Ok(files),
+            None if self.0.cluster().is_some() => fetched(&self.0, columns),
+            None => self.scan(columns).map(Reading::Pieces),
+        }
     }
 }
