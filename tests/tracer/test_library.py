@@ -27,6 +27,7 @@ HAZARDS = [
     "shell_without_environment",
     "long_path",
     "new_terminal",
+    "closed_by_another_thread",
 ]
 
 

@@ -166,6 +166,32 @@ static void long_path(void) {
     for (int i = 0; i < 15; i++) CHECK(mkdir(name, 0755) == 0 && chdir(name) == 0);
     CHECK(linkat(top, "f", AT_FDCWD, "f", 0) == 0 && (fd = open("f", O_WRONLY)) >= 0 && fchdir(top) == 0);
     put(10);
+    pid_t child = fork();
+    put(10);
+    if (child == 0) _exit(0);
+    join(child);
+}
+
+static int handed_on = -1;
+
+static void *open_and_hand_on(void *prefix) {
+    char name[32];
+    for (int i = 0; i < 5000; i++) {
+        sprintf(name, "%s%d", (char *)prefix, i);
+        int opened = open(name, O_RDONLY | O_CREAT, 0644);
+        CHECK(opened >= 0);
+        close(__atomic_exchange_n(&handed_on, opened, __ATOMIC_SEQ_CST));
+    }
+    return NULL;
+}
+
+/* A number is given to a new file while the call that closed it is still being recorded. */
+static void closed_by_another_thread(void) {
+    char *prefixes[] = {"a", "b", "c", "d"};
+    pthread_t threads[4];
+    for (int i = 0; i < 4; i++) CHECK(pthread_create(&threads[i], NULL, open_and_hand_on, prefixes[i]) == 0);
+    for (int i = 0; i < 4; i++) CHECK(pthread_join(threads[i], NULL) == 0);
+    put(10);
 }
 
 /* The rest are not run in the same way as those above. */
@@ -202,7 +228,7 @@ int main(int argc, char **argv) {
     CASE(cancelled_thread) CASE(exit_among_threads) CASE(many_threads) CASE(longjmp_from_handler)
     CASE(small_signal_stack) CASE(fork_without_handlers) CASE(vfork_rearranges_descriptors) CASE(failed_exec)
     CASE(shell_without_environment) CASE(long_path) CASE(until_killed) CASE(long_run) CASE(steady) CASE(raw_calls)
-    CASE(new_terminal) return 2;
+    CASE(new_terminal) CASE(closed_by_another_thread) return 2;
     CHECK(stat("f", &status) == 0);
     printf("%ld\n", (long)status.st_size);
     return 0;

@@ -165,6 +165,15 @@ impl<R: Returned, F: FnOnce() -> R> Call<F> {
         self.on_file(descriptors::lookup(fd), args)
     }
 
+    /// Takes the file's name first: once the descriptor is closed, another thread may put a new one in its slot.
+    #[inline(always)]
+    pub fn close(self, fd: c_int) -> R {
+        let mut path = Text::new();
+        let is_named = descriptors::known_path(fd, &mut path);
+        let file = descriptors::forget(fd);
+        self.on_file(file.map(|file| if is_named { File::Named(&path) } else { file }), &[])
+    }
+
     /// A read or write at `offset`, or at the descriptor's position. `size` is the argument that says how much.
     #[inline(always)]
     pub fn transfer(self, direction: Direction, fd: c_int, offset: Option<i64>, size: Args) -> R {

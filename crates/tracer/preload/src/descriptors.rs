@@ -5,7 +5,7 @@
 
 use core::ffi::c_int;
 use core::ptr::null_mut;
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicI64, AtomicPtr, AtomicU64, AtomicUsize};
 
 use crate::recorder::Recorder;
@@ -15,7 +15,8 @@ use crate::thread::Thread;
 use crate::{path, process};
 
 const BLOCK_SLOTS: usize = 1024;
-const PATH_WORDS: usize = 60;
+const PATH_WORDS: usize = 59;
+const LONG_PATH_WORDS: usize = 8 << 10;
 
 /// Values of `Slot::hash` that no path has.
 const UNKNOWN: u64 = 0;
@@ -37,6 +38,8 @@ pub struct Slot {
     position: AtomicI64,
     path_len: AtomicUsize,
     path: [AtomicU64; PATH_WORDS],
+    /// Mapped when the first path comes that is too long for `path`.
+    long_path: AtomicPtr<[AtomicU64; LONG_PATH_WORDS]>,
 }
 
 /// A traced file.
@@ -60,11 +63,9 @@ fn own_slot(fd: c_int) -> Option<&'static Slot> {
     }
     existing_slot(fd).or_else(|| {
         let index = usize::try_from(fd).ok()? / BLOCK_SLOTS;
-        let (block, pages) = (BLOCKS.get(index)?, Pages::zeroed(size_of::<Block>()).ok()?);
+        let block = BLOCKS.get(index)?;
         BLOCKS_IN_USE.fetch_max(index + 1, Relaxed);
-        if block.compare_exchange(null_mut(), pages.start().cast(), AcqRel, Acquire).is_ok() {
-            pages.leak::<Block>();
-        }
+        Pages::map_once(block, |_| ());
         existing_slot(fd)
     })
 }
@@ -107,7 +108,10 @@ pub fn is_file_or_folder(status: &libc::stat) -> bool {
 pub fn remember(fd: c_int, path: &[u8], opened_in: Option<u64>) -> File<'static> {
     let (hash, slot) = (text::hash(path), own_slot(fd));
     if let Some(slot) = slot {
-        for (word, bytes) in slot.path.iter().zip(path.chunks(8)) {
+        if path.len() > PATH_WORDS * 8 {
+            Pages::map_once(&slot.long_path, |_| ());
+        }
+        for (word, bytes) in slot.words(path.len()).unwrap_or_default().iter().zip(path.chunks(8)) {
             let value = bytes.first_chunk().map_or_else(
                 || bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)),
                 |whole| u64::from_le_bytes(*whole),
@@ -180,10 +184,17 @@ pub extern "C" fn share_all() {
 }
 
 impl Slot {
+    /// Where a path of `len` bytes is kept.
+    fn words(&self, len: usize) -> Option<&[AtomicU64]> {
+        let count = len.div_ceil(8);
+        // SAFETY: the pointer is null, or zeroed memory that is never unmapped.
+        self.path.get(..count).or_else(|| unsafe { self.long_path.load(Acquire).as_ref() }?.get(..count))
+    }
+
     /// Copies the path, if the slot holds all of it and has not been reused.
     pub fn copy_path(&self, hash: u64, path: &mut Text) -> bool {
         let len = self.path_len.load(Relaxed);
-        let Some(words) = self.path.get(..len.div_ceil(8)).filter(|_| hash != UNKNOWN && hash != IGNORED) else {
+        let Some(words) = self.words(len).filter(|_| hash != UNKNOWN && hash != IGNORED) else {
             return false;
         };
         path.truncate(0);

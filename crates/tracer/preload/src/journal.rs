@@ -308,8 +308,16 @@ impl Writer<'_> {
     /// Each lane keeps its own answer. Lanes drain in any order, and a name must precede its uses in the file.
     #[inline]
     pub fn is_unannounced(&mut self, hash: u64) -> bool {
-        let (slots, _) = self.lane.announced.bytes().as_chunks_mut::<8>();
-        core::mem::replace(&mut slots[hash as usize % ANNOUNCED_SLOTS], hash.to_ne_bytes()) != hash.to_ne_bytes()
+        core::mem::replace(self.announcement(hash), hash.to_ne_bytes()) != hash.to_ne_bytes()
+    }
+
+    pub fn forget_announcement(&mut self, hash: u64) {
+        *self.announcement(hash) = [0; 8];
+    }
+
+    #[inline]
+    fn announcement(&mut self, hash: u64) -> &mut [u8; 8] {
+        &mut self.lane.announced.bytes().as_chunks_mut().0[hash as usize % ANNOUNCED_SLOTS]
     }
 
     #[inline(always)]

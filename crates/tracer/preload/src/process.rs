@@ -2,7 +2,7 @@
 
 use core::ffi::c_int;
 use core::ptr::null_mut;
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8};
 
 use crate::config::{self, Config};
@@ -59,11 +59,7 @@ pub fn config() -> Option<&'static Config> {
 
 #[cold]
 fn map_own() -> Option<&'static Own> {
-    let page = Pages::zeroed(size_of::<Own>()).ok()?;
-    page.wipe_on_fork();
-    if OWN.compare_exchange(null_mut(), page.start().cast(), AcqRel, Acquire).is_ok() {
-        page.leak::<Own>();
-    }
+    Pages::map_once(&OWN, Pages::wipe_on_fork);
     load(&OWN)
 }
 

@@ -147,12 +147,15 @@ impl Records<'_, '_> {
         }
     }
 
-    /// A name that the slot does not hold was announced when the file was opened.
+    /// A slot has lost the name if another thread closed the descriptor during the call. The lane of the call that
+    /// opened the file then has it, and this one must write it at its next chance.
     #[cold]
     fn announce_open(&mut self, hash: u64, slot: Option<&crate::descriptors::Slot>) {
         let mut path = Text::new();
         if slot.is_some_and(|slot| slot.copy_path(hash, &mut path)) {
             self.name("FH", &path, hash);
+        } else {
+            self.writer.forget_announcement(hash);
         }
     }
 

@@ -2,6 +2,8 @@
 
 use core::ffi::{CStr, c_int, c_long};
 use core::mem::MaybeUninit;
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::{AcqRel, Acquire};
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Errno(pub c_int);
@@ -132,6 +134,16 @@ pub struct Pages {
 
 impl Pages {
     const PRIVATE: c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+
+    /// Points `place` at zeros for good, unless another thread has done so or memory has run out.
+    pub fn map_once<T>(place: &AtomicPtr<T>, prepare: impl FnOnce(&Self)) {
+        if place.load(Acquire).is_null()
+            && let Ok(pages) = Self::zeroed(size_of::<T>()).inspect(prepare)
+            && place.compare_exchange(core::ptr::null_mut(), pages.start().cast(), AcqRel, Acquire).is_ok()
+        {
+            pages.leak::<T>();
+        }
+    }
 
     pub fn zeroed(len: usize) -> Result<Self> {
         Self::map(0, len, Self::PRIVATE, -1, 0)

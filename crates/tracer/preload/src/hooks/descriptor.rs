@@ -65,7 +65,7 @@ record! { Layer::Posix;
             sys::set_errno(libc::EBADF);
             return -1;
         }
-        call.on_file(descriptors::forget(fd), &[])
+        call.close(fd)
     };
     fn mmap | mmap64(
         address: Memory, length: usize, prot: c_int, flags: c_int, fd: c_int, offset: i64

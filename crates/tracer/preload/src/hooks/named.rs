@@ -85,7 +85,7 @@ record! { Layer::Posix;
         kind.record(&outcome, &file, &[]);
         entry
     };
-    fn closedir(folder: *mut DIR) -> c_int = |call| call.on_file(descriptors::forget(fd_of(folder)), &[]);
+    fn closedir(folder: *mut DIR) -> c_int = |call| call.close(fd_of(folder));
 }
 
 /// Without a flag that creates a file, the mode is whatever a register held.

@@ -174,7 +174,7 @@ record! { Layer::Stdio;
         |call| call.then(|recorder, stream, finished| opened(recorder, stream, finished, CText::NULL, CText::NULL));
     fn fclose(stream: Stream) -> c_int = |call| {
         stream.drop_read_ahead();
-        call.on_file(descriptors::forget(stream.fd()), &[])
+        call.close(stream.fd())
     };
     fn fflush | fflush_unlocked(stream: Stream) -> c_int = |call| call.on_descriptor(stream.fd(), &[]);
 
