@@ -4,7 +4,19 @@
 const MAX_DIGITS: usize = 38;
 
 /// A decimal number of units of 10^`unit` nanoseconds, rounded without a detour through floating point.
+#[inline]
 pub fn nanoseconds(text: &[u8], unit: i32) -> Option<i64> {
+    (unit == 0).then(|| digits(text)).flatten().or_else(|| any_decimal(text, unit))
+}
+
+/// A number that is nothing but digits, and too few of them to overflow.
+#[inline]
+pub fn digits(text: &[u8]) -> Option<i64> {
+    let append = |sum: i64, byte: &u8| byte.is_ascii_digit().then(|| sum * 10 + i64::from(byte - b'0'));
+    (1..=18).contains(&text.len()).then(|| text.iter().try_fold(0, append))?
+}
+
+fn any_decimal(text: &[u8], unit: i32) -> Option<i64> {
     let (is_negative, mut rest) = match text {
         [b'-', rest @ ..] => (true, rest),
         [b'+', rest @ ..] | rest => (false, rest),

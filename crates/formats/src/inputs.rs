@@ -32,8 +32,8 @@ pub fn read_up_to(path: &Path, most_bytes: u64) -> Result<Vec<u8>> {
 }
 
 pub fn has_suffix(path: &Path, suffixes: &[&str]) -> bool {
-    let name = path.as_os_str().as_encoded_bytes();
-    suffixes.iter().any(|suffix| name.strip_suffix(b".gz").unwrap_or(name).ends_with(suffix.as_bytes()))
+    let name = path.as_os_str().as_encoded_bytes().to_ascii_lowercase();
+    suffixes.iter().any(|suffix| name.strip_suffix(b".gz").unwrap_or(&name).ends_with(suffix.as_bytes()))
 }
 
 /// A recording with nothing in it but its source.

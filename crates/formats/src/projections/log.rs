@@ -1,16 +1,17 @@
 //! The log of one processing element.
 
-use std::io::{BufRead, BufReader, ErrorKind, Read};
+use std::io::{BufRead, BufReader, ErrorKind};
 use std::path::Path;
 
 use dft_model::{Event, Instant, InstantRole, Map, Message, Process, Recording, Request, Result};
 
 use super::{NAME, Symbols};
 use crate::builder::{Builder, ranked};
+use crate::decimal::digits;
 use crate::inputs::open;
 
 /// Longer lines are taken as the end of what can be read.
-const MAX_LINE_BYTES: u64 = 1 << 20;
+const MAX_LINE_BYTES: usize = 1 << 20;
 /// No record needs more of its fields than these.
 const FIELDS: usize = 7;
 const END_OF_COMPUTATION: i64 = 7;
@@ -60,19 +61,34 @@ pub fn read(path: &Path, element: u32, symbols: &Symbols, request: &Request) -> 
     Ok(Log { fingerprint, recording, sent: reader.sent, received: reader.received })
 }
 
+/// Replaces a line by the next, with its end: LF, or CR, which an LF may follow.
+fn next_line(input: &mut impl BufRead, line: &mut Vec<u8>) -> std::io::Result<()> {
+    let follows_cr = line.ends_with(b"\r");
+    line.clear();
+    if follows_cr && input.fill_buf()?.starts_with(b"\n") {
+        input.consume(1);
+    }
+    loop {
+        let text = input.fill_buf()?;
+        let end = memchr::memchr2(b'\n', b'\r', text);
+        let taken = end.map_or(text.len(), |end| end + 1);
+        line.extend_from_slice(&text[..taken]);
+        input.consume(taken);
+        if end.is_some() || taken == 0 || line.len() >= MAX_LINE_BYTES {
+            return Ok(());
+        }
+    }
+}
+
 fn integer(word: &[u8]) -> Option<i64> {
-    let digits = word.strip_prefix(b"-").unwrap_or(word);
-    let append = |sum: i64, byte: &u8| byte.is_ascii_digit().then(|| sum * 10 + i64::from(byte - b'0'));
-    let magnitude = (1..=18).contains(&digits.len()).then(|| digits.iter().try_fold(0, append))??;
-    Some(if digits.len() < word.len() { -magnitude } else { magnitude })
+    word.strip_prefix(b"-").map_or_else(|| digits(word), |magnitude| Some(-digits(magnitude)?))
 }
 
 impl LogReader<'_> {
     fn read(&mut self, mut input: impl BufRead, request: &Request) -> Result<()> {
         let (mut line, mut fields, mut has_ended) = (Vec::new(), Vec::new(), false);
         for number in 1u64.. {
-            line.clear();
-            let read = (&mut input).take(MAX_LINE_BYTES).read_until(b'\n', &mut line);
+            let read = next_line(&mut input, &mut line);
             if number % 4096 == 0 {
                 request.progress.advance(0)?;
             }
@@ -82,7 +98,7 @@ impl LogReader<'_> {
             let ends = fields.first() == Some(&END_OF_COMPUTATION);
             let error = match read {
                 Err(error) => Some(error),
-                Ok(_) if line.ends_with(b"\n") || ends => None,
+                Ok(_) if matches!(line[..], [.., b'\n' | b'\r']) || ends => None,
                 Ok(_) if has_ended && fields.is_empty() => break,
                 Ok(_) => Some(ErrorKind::UnexpectedEof.into()),
             };

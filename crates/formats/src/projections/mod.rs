@@ -22,10 +22,11 @@ impl Format for Projections {
     }
 
     fn recognises(&self, candidate: &Candidate) -> bool {
-        let has = |keyword: &str| memchr::memmem::find(candidate.head, keyword.as_bytes()).is_some();
+        let begins_line = |at: usize| matches!(candidate.head[..at], [.., b'\n' | b'\r']);
+        let has = |keyword: &str| memchr::memmem::find_iter(candidate.head, keyword).any(begins_line);
         // `.sum.sts` describes summary files, which hold no events.
         let is_summary = has_suffix(candidate.path, &[".sum.sts"]);
-        !is_summary && has("\nPROCESSORS ") && has("\nTOTAL_EPS ")
+        !is_summary && has("PROCESSORS ") && has("TOTAL_EPS ")
     }
 
     fn read(&self, paths: &[PathBuf], request: &Request) -> Result<Recording> {
@@ -44,14 +45,15 @@ struct Symbols {
 
 impl Symbols {
     fn parse(text: &str) -> Self {
-        let mut symbols = Self { is_whole: text.lines().any(|line| line.trim() == "END"), ..Self::default() };
+        let lines = || text.split(['\n', '\r']);
+        let mut symbols = Self { is_whole: lines().any(|line| line.trim() == "END"), ..Self::default() };
         let quoted = |rest: &str| Some(rest.strip_prefix('"')?.rsplit_once('"')?.0.to_string());
         let numbered = |rest: &str, trailing_numbers: usize| {
             let (id, rest) = rest.split_once(' ')?;
             let bare = || rest.rsplitn(trailing_numbers + 1, ' ').last().map(String::from);
             Some((id.parse::<i64>().ok()?, quoted(rest).or_else(bare)?))
         };
-        for (keyword, rest) in text.lines().filter_map(|line| line.trim().split_once(' ')) {
+        for (keyword, rest) in lines().filter_map(|line| line.trim().split_once(' ')) {
             match keyword {
                 "PROCESSORS" => symbols.processors = rest.parse().unwrap_or(0),
                 "COMMANDLINE" => symbols.command = quoted(rest),
@@ -96,13 +98,20 @@ fn read_run(path: &Path, request: &Request) -> Result<(u64, Recording)> {
     Ok((fingerprint(prints), out))
 }
 
+fn without_extension<'a>(name: &'a str, extension: &str) -> Option<&'a str> {
+    name.rsplit_once('.').filter(|(_, last)| last.eq_ignore_ascii_case(extension)).map(|(stem, _)| stem)
+}
+
 /// The log of each processing element: `NAME.N.log`, or failing that the same with `.gz`.
 fn find_logs(sts: &Path) -> Result<BTreeMap<u32, PathBuf>> {
     let folder = sts.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().trim_end_matches(".gz").to_owned();
+    let name = |path: &Path| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        without_extension(&name, "gz").unwrap_or(&name).to_owned()
+    };
     let stem = name(&Path::new(&name(sts)).with_extension(""));
     let log = |path: PathBuf| {
-        let element = name(&path).strip_suffix(".log")?.strip_prefix(&stem)?.strip_prefix('.')?.parse().ok()?;
+        let element = without_extension(&name(&path), "log")?.strip_prefix(&stem)?.strip_prefix('.')?.parse().ok()?;
         Some((element, path))
     };
     let mut logs: Vec<_> =

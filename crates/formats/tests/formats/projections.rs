@@ -31,15 +31,18 @@ fn entries_pair_up_and_messages_find_their_receiver() {
 
 #[test]
 fn a_run_reads_the_same_however_it_is_saved() {
-    let saved: [fn(&str) -> Vec<u8>; 4] = [
+    let saved: [fn(&str) -> Vec<u8>; 5] = [
         |text| text.into(),
         |text| format!("\u{feff}{}\r\n\x1a", text.replace('\n', " \r\n")).into(),
         |text| text.replace("PROJECTIONS-RECORD\n", "").trim_end().into(),
+        |text| text.replace('\n', "\r").into(),
         |text| gzip(text.as_bytes()),
     ];
-    for (save, suffix) in saved.into_iter().zip(["", "", "", ".gz"]) {
+    let plain = ["a.sts", "a.0.log"];
+    let names = [plain, plain, ["A.STS", "A.0.LOG"], plain, ["a.sts.gz", "a.0.log.GZ"]];
+    for (save, names) in saved.into_iter().zip(names) {
         let folder = tempfile::tempdir().unwrap();
-        let [sts, log] = ["a.sts", "a.0.log"].map(|name| folder.path().join(format!("{name}{suffix}")));
+        let [sts, log] = names.map(|name| folder.path().join(name));
         std::fs::write(&sts, save(STS)).unwrap();
         std::fs::write(log, save(LOG)).unwrap();
         let recording = read(&Projections, &[sts]).unwrap();
