@@ -2,6 +2,7 @@
 
 import struct
 import sys
+import zlib
 
 import pytest
 from support import ROOT, rows, run, sql
@@ -60,6 +61,13 @@ def test_counters_and_traced_calls_are_never_both_counted(tmp_path):
     assert sql("select calls from profile where name = 'read'", log) == [(3,)]
     assert sql("select count(*) from darshan_h5d", log) == [(0,)]
     assert [(size["to_bytes"], size["reads"]) for size in summary["request_sizes"]] == [(10240, 3)]
+
+
+def test_a_module_has_the_size_of_its_streams(tmp_path):
+    records = [posix(0), posix(1, reads=7)]
+    stored = sum(len(zlib.compress(stream)) for stream in records)
+    log = save(tmp_path / "a.darshan", 2, posix=records)
+    assert sql("select module, stored_bytes from darshan_modules", log) == [("POSIX", stored)]
 
 
 def test_logs_of_one_job_share_a_clock_and_join_their_heatmaps(tmp_path):

@@ -47,6 +47,8 @@ table! {
         version: i64,
         /// Whether the module ran out of memory, so that its totals are lower bounds.
         partial: bool,
+        /// What it takes in the log, as compressed there.
+        stored_bytes: Option<i64>,
         /// The number of records.
         records: Option<i64>,
         /// Records that sum a file over all ranks.

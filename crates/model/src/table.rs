@@ -37,7 +37,7 @@ pub trait Row: Sized {
 
     fn arrays(rows: &[Self]) -> Vec<ArrayRef>;
 
-    /// None if a column is missing, or holds a value that its type cannot.
+    /// None if a column holds a value that its type cannot. A missing column is null, as older stores lack newer ones.
     fn of_batch(batch: &RecordBatch) -> Option<Vec<Self>>;
 
     fn batch(rows: &[Self]) -> RecordBatch {
@@ -131,6 +131,11 @@ impl<T: Cell> Cell for Option<T> {
     }
 }
 
+#[doc(hidden)]
+pub fn column_or_nulls(batch: &RecordBatch, name: &str) -> ArrayRef {
+    batch.column_by_name(name).cloned().unwrap_or_else(|| Arc::new(arrow_array::NullArray::new(batch.num_rows())))
+}
+
 /// Declares a table: a row struct whose doc comments are the user's reference.
 #[macro_export]
 macro_rules! table {
@@ -161,7 +166,7 @@ macro_rules! table {
             // Inlined, so that it is compiled only for the few tables that are read back.
             #[inline]
             fn of_batch(batch: &$crate::table::RecordBatch) -> Option<Vec<Self>> {
-                let columns = [$(batch.column_by_name(stringify!($column))?),+];
+                let columns = [$($crate::table::column_or_nulls(batch, stringify!($column))),+];
                 let row = |row| {
                     let mut columns = columns.iter();
                     Some(Self { $($column: $crate::table::Cell::at(columns.next()?.as_ref(), row)?),+ })

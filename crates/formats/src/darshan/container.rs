@@ -35,7 +35,7 @@ const SLOTS: [(&str, u32); 18] = [
 #[derive(Clone, Copy)]
 pub struct Region {
     pub offset: u64,
-    length: u64,
+    pub length: u64,
 }
 
 impl Region {

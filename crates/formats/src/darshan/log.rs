@@ -91,6 +91,7 @@ impl LogReader<'_> {
             module: module.name.clone(),
             version: module.version.into(),
             partial: module.partial,
+            stored_bytes: module.region.length.try_into().ok(),
             records: None,
             shared_records: None,
             files: None,

@@ -25,7 +25,8 @@ pub(super) fn inputs(&Facts { job, .. }: &Facts) -> Result<Vec<Block>> {
         "command",
     ];
     let modules = of_run(job, &job.darshan.modules, |module| &module.source);
-    let mut module_columns = vec!["module", "version", "partial", "records", "shared_records=shared", "files"];
+    let mut module_columns =
+        vec!["module", "version", "partial", "stored_bytes=size", "records", "shared_records=shared", "files"];
     module_columns.extend((logs.len() > 1).then_some("source=log"));
     Ok(vec![
         Block::table("Problems", &job.problems, &["severity", "kind", "count", "source=input", "detail"], "problems"),
