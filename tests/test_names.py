@@ -75,6 +75,11 @@ def test_a_terminal_gets_no_control_characters(job, command, output_format):
     assert "]0;x" in shown and not OBEYED.search(shown)
 
 
+def test_nor_from_a_usage_error():
+    shown = on_terminal("summary", f"--{CONTROLS}")
+    assert "unexpected argument" in shown and not OBEYED.search(shown)
+
+
 def test_nor_from_the_shell(job):
     script = f'create view "v{CONTROLS}" as select name "c{CONTROLS}" from events;\n.tables\n.schema\n'
     script += "select * from events;\n.format csv\nselect * from events;\nselect name::int from events;\n"

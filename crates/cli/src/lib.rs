@@ -12,7 +12,7 @@ mod shell;
 pub mod views;
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 
 use clap::Parser;
 use dft_memory::Limited;
@@ -57,8 +57,17 @@ impl std::fmt::Display for Failure {
 
 /// Runs a command line, whose first word is the program, and returns the exit status.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let cli = match args::Cli::try_parse_from(arguments) {
+    let arguments: Vec<OsString> = arguments.into_iter().collect();
+    let cli = match args::Cli::try_parse_from(&arguments) {
         Ok(cli) => cli,
+        // The message quotes an argument, which may be a file's name from a glob.
+        Err(error)
+            if error.use_stderr()
+                && arguments.iter().any(|it| it.to_string_lossy().contains(dft_report::is_unprintable)) =>
+        {
+            let _ = error.to_string().lines().try_for_each(|line| writeln!(io::stderr(), "{}", print::printable(line)));
+            return USAGE;
+        }
         Err(error) => {
             let _ = error.print();
             return if error.use_stderr() { USAGE } else { 0 };

@@ -21,7 +21,7 @@ pub use readable::{Cells, readable, readable_grid};
 
 use crate::Failure;
 
-/// Column widths are taken from this many rows, so that a long result starts at once and needs no memory.
+/// Column widths are taken from at least this many rows, so that a long result starts at once and needs no memory.
 const MEASURED_ROWS: usize = 10_000;
 /// The rows that one thread turns into text at a time.
 const PIECE_ROWS: usize = 2048;
@@ -80,54 +80,70 @@ pub fn rows(
     }
 }
 
-/// Turns pieces of the rows, none of them empty, into text on all threads, and writes those in order.
+/// Hands on the rows in waves of pieces, none of them empty, with enough in a wave for all threads.
+fn in_waves(batches: impl Batches, mut take: impl FnMut(&[RecordBatch]) -> Result<(), Failure>) -> Result<(), Failure> {
+    let (mut pieces, mut rows) = (Vec::new(), 0);
+    for batch in batches {
+        let batch = batch?;
+        for start in (0..batch.num_rows()).step_by(PIECE_ROWS) {
+            let length = PIECE_ROWS.min(batch.num_rows() - start);
+            pieces.push(batch.slice(start, length));
+            rows += length;
+            if rows >= MEASURED_ROWS.max(4 * rayon::current_num_threads() * PIECE_ROWS) {
+                take(&std::mem::take(&mut pieces))?;
+                rows = 0;
+            }
+        }
+    }
+    take(&pieces)
+}
+
+/// Turns pieces of the rows into text on all threads, and writes those in order.
 fn write_in_parallel(
     batches: impl Batches,
     text_of: impl Fn(&RecordBatch) -> Result<String, Failure> + Sync,
     mut write: impl FnMut(&str) -> io::Result<()>,
 ) -> Result<(), Failure> {
-    let mut flush = |pieces: Vec<RecordBatch>| -> Result<(), Failure> {
+    in_waves(batches, |pieces| {
         let texts = pieces.par_iter().map(&text_of).collect::<Result<Vec<_>, _>>()?;
         Ok(texts.iter().try_for_each(|text| write(text))?)
-    };
-    let mut pieces = Vec::new();
-    for batch in batches {
-        let batch = batch?;
-        for start in (0..batch.num_rows()).step_by(PIECE_ROWS) {
-            pieces.push(batch.slice(start, PIECE_ROWS.min(batch.num_rows() - start)));
-            if pieces.len() == 4 * rayon::current_num_threads() {
-                flush(std::mem::take(&mut pieces))?;
-            }
-        }
-    }
-    flush(pieces)
+    })
 }
 
 fn table(schema: &Schema, batches: impl Batches, out: &mut dyn Write) -> Result<(), Failure> {
     if schema.fields().is_empty() {
         return Ok(());
     }
-    let mut grid =
+    let mut frame =
         Grid::with_header(schema.fields().iter().map(|field| (field.name().clone(), field.data_type().is_numeric())));
     // A query plan is the one value that is meant to span lines.
     let is_plan = schema.fields().iter().map(|field| field.name()).eq(["plan_type", "plan"]);
-    for batch in batches {
-        let batch = batch?;
-        let columns = formatters(&batch, "null")?;
-        for row in 0..batch.num_rows() {
-            let cells: Vec<String> = columns.iter().map(|column| column.value(row).to_string()).collect();
-            if is_plan {
-                cells[1]
-                    .lines()
-                    .enumerate()
-                    .for_each(|(nth, line)| grid.push([if nth == 0 { &cells[0] } else { "" }.into(), line.into()]));
+    in_waves(batches, |pieces| {
+        let grids = pieces.par_iter().map(|piece| filled(frame.without_rows(), piece, is_plan));
+        let mut grids = grids.collect::<Result<Vec<_>, _>>()?;
+        grids.iter().for_each(|grid| frame.widen_to(grid));
+        grids.iter_mut().for_each(|grid| grid.widen_to(&frame));
+        frame.write("", out)?;
+        frame = frame.without_rows();
+        let texts: Vec<String> = grids.into_par_iter().map(|grid| grid.text("")).collect();
+        Ok(texts.iter().try_for_each(|text| out.write_all(text.as_bytes()))?)
+    })
+}
+
+fn filled(mut grid: Grid, rows: &RecordBatch, is_plan: bool) -> Result<Grid, Failure> {
+    let (columns, mut cell) = (formatters(rows, "null")?, String::new());
+    for row in 0..rows.num_rows() {
+        for (column, values) in columns.iter().enumerate() {
+            cell.clear();
+            values.value(row).write(&mut cell).map_err(unprintable)?;
+            if is_plan && column == 1 {
+                let mut lines = cell.lines();
+                grid.push_cell(column, lines.next().unwrap_or_default());
+                lines.for_each(|line| grid.push([String::new(), line.into()]));
             } else {
-                grid.push(cells);
+                grid.push_cell(column, &cell);
             }
         }
-        if grid.len() >= MEASURED_ROWS {
-            grid.write("", out)?;
-        }
     }
-    Ok(grid.write("", out)?)
+    Ok(grid)
 }
