@@ -57,6 +57,13 @@ def test_the_summary_has_the_limits_and_the_page_caches_share(tmp_path):
     assert "75% from the page cache" in text and "page cache 60%, CPU 20%, disk 20%" in text
 
 
+def test_a_short_read_gets_all_that_its_sample_fetched(tmp_path):
+    log = Log(1)
+    log.io("read", "/data", 4 * TENTH, TENTH // 2, ret=32 * MIB)
+    log.record("process.read_bytes", "io", 2, {"value": 24 * MIB}, ts=START_US + SECOND)
+    assert rows("summary", log.save(tmp_path, end=SECOND))["cached_share"] == 0.25
+
+
 def test_a_little_reading_is_not_told_from_the_paging_in_of_libraries(tmp_path):
     log = Log(1)
     log.io("read", "/data", 0, 10, ret=4096)

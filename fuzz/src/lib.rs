@@ -35,10 +35,10 @@ fn check(recording: &Recording) {
     assert!(recording.threads.iter().all(|thread| (thread.process as usize) < recording.processes.len()));
     for chunk in &recording.events {
         for row in 0..chunk.len() {
-            assert!((chunk.thread[row] as usize) < recording.threads.len());
-            assert!((chunk.kind[row] as usize) < recording.kinds.len());
-            assert!(chunk.file_at(row).is_none_or(|file| (file as usize) < recording.files.len()));
-            assert!(chunk.dur[row] >= 0);
+            assert!((chunk.thread.at(row) as usize) < recording.threads.len());
+            assert!((chunk.kind.at(row) as usize) < recording.kinds.len());
+            assert!(chunk.file.get(row).is_none_or(|file| (file as usize) < recording.files.len()));
+            assert!(chunk.dur.at(row) >= 0);
             let args = chunk.args.get(row);
             assert!(
                 args.starts_with('{') && serde_json::from_str::<&serde_json::value::RawValue>(args).is_ok(),

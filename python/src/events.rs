@@ -1,5 +1,6 @@
 //! The whole `events` table. Its text is already held as ids, so making labels of it needs no hashing of rows.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use dft_analyzer::Job;
@@ -12,19 +13,19 @@ use crate::frame::{Encoded, Frame};
 use crate::labels::SortedLabels;
 
 /// Where a chunk has a text column's ids, and the text of each id.
-type Source<'a> = (fn(&EventChunk) -> &[u32], Vec<Option<&'a str>>);
+type Source<'a> = (fn(&EventChunk) -> Cow<'_, [u32]>, Vec<Option<&'a str>>);
 
 fn source<'a>(job: &'a Job, column: &str) -> Option<Source<'a>> {
     let of_kind = |text: fn(&'a dft_model::Kind) -> Option<&'a str>| -> Source<'a> {
-        (|chunk| &chunk.kind, job.kinds.iter().map(text).collect())
+        (|chunk| chunk.kind.all(), job.kinds.iter().map(text).collect())
     };
     Some(match column {
         "name" => of_kind(|kind| Some(&kind.name)),
         "cat" => of_kind(|kind| Some(&kind.cat)),
         "layer" => of_kind(|kind| kind.layer().map(Layer::name)),
         "op" => of_kind(|kind| kind.op().map(Op::name)),
-        "host" => (|chunk| &chunk.thread, job.per_thread(|thread| job.process(thread).host.as_deref())),
-        "file" => (|chunk| &chunk.file, job.files.iter().map(Some).collect()),
+        "host" => (|chunk| chunk.thread.all(), job.per_thread(|thread| job.process(thread).host.as_deref())),
+        "file" => (|chunk| chunk.file.all(), job.files.iter().map(Some).collect()),
         _ => return None,
     })
 }
@@ -38,7 +39,7 @@ fn encode(job: &Job, (ids, mut texts): Source) -> Encoded {
     }
     texts.iter_mut().zip(occurs).for_each(|(text, occurs)| *text = text.filter(|_| occurs));
     let labels = SortedLabels::new(texts.into_iter());
-    let keys = job.map_chunks(|chunk| labels.keys_of_ids(ids(chunk)));
+    let keys = job.map_chunks(|chunk| labels.keys_of_ids(&ids(chunk)));
     (labels.values, keys.into_iter().filter(|keys| !keys.is_empty()).collect())
 }
 

@@ -141,7 +141,7 @@ impl Trace {
 
     /// Each file's path, format and size.
     fn inputs(&self) -> Vec<(PathBuf, &'static str, u64)> {
-        self.trace.inputs().files.iter().map(|input| (input.path.clone(), input.format.name(), input.bytes)).collect()
+        self.trace.inputs().files.iter().map(|input| (input.path.clone(), input.format, input.bytes)).collect()
     }
 
     fn load(&self, py: Python) -> PyResult<()> {

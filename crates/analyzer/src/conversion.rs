@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use dft_model::{CHUNK_ROWS, Columns, Error, Event, EventChunk, Result, Set, known};
+use dft_model::{CHUNK_ROWS, Columns, Error, Event, EventChunk, Result, Set};
 
 use crate::calls::{Call, Stacks};
 use crate::{Inputs, Job, units};
@@ -14,7 +14,7 @@ const LISTED_SOURCES: usize = 1000;
 /// Lists the inputs of other formats in a header's first record. The reader of `.pfw` finds repeats of its own
 /// format by their events, but cannot know these.
 pub(crate) fn with_sources(header: String, inputs: &Inputs) -> String {
-    let foreign = inputs.files.iter().filter(|input| input.format.name() != "pfw").take(LISTED_SOURCES);
+    let foreign = inputs.files.iter().filter(|input| input.format != "pfw").take(LISTED_SOURCES);
     let checksums: Vec<String> = foreign.map(|input| input.checksum.to_string()).collect();
     match header.strip_prefix('{').filter(|_| !checksums.is_empty()) {
         Some(rest) => format!("{SOURCES_OPENING}{}\",{rest}", checksums.join(" ")),
@@ -42,7 +42,7 @@ pub(crate) fn to_pfw(job: &Job) -> Result<Option<(Job, Vec<String>)>> {
     let rewritten =
         Stacks::new(job).map(|thread, calls| if is_foreign(thread) { rewrite(job, thread, calls) } else { Vec::new() });
     let mut converted = job.clone();
-    converted.retain_events(|_, chunk| chunk.thread.iter().map(|&thread| !is_foreign(thread)).collect());
+    converted.retain_events(|_, chunk| chunk.thread.iter().map(|thread| !is_foreign(thread)).collect());
     let recording = converted.recording_mut();
     recording.events.extend(rewritten.into_iter().flatten());
     recording.samples.retain(|sample| sample.value.is_finite());
@@ -75,14 +75,14 @@ fn rewrite(job: &Job, thread: u32, calls: &[Call]) -> Vec<EventChunk> {
                 kind: call.kind,
                 start_ns: call.start,
                 dur_ns: call.dur,
-                file: chunk.file_at(row),
+                file: chunk.file.get(row),
                 ..Event::default()
             };
             out.push(event, Columns::ALL);
             out.args.push_with(|text| {
                 let args = chunk.args.get(row);
                 text.push_str(&args[..args.len() - 1]);
-                for (key, value) in [("bytes", known(chunk.bytes[row])), ("offset", chunk.offset.get(row))] {
+                for (key, value) in [("bytes", chunk.bytes.at(row)), ("offset", chunk.offset.get(row))] {
                     let comma = if text.ends_with('{') { "" } else { "," };
                     value.into_iter().for_each(|value| _ = write!(text, r#"{comma}"{key}":{value}"#));
                 }

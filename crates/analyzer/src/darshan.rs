@@ -101,7 +101,7 @@ impl RawTable {
 
     pub fn rows(self, trace: &Trace) -> Result<RecordBatch> {
         if trace.cluster().is_some() {
-            return Ok(crate::remote::table(trace, self.name(), &[])?.rows);
+            return Ok(crate::remote::table(trace, self.name(), &[], Columns::ALL)?.rows);
         }
         let job = trace.job_with(Columns::ALL)?;
         let (parts, sources) = (job.raw_records.iter().filter(|part| part.table == self.name()), source_names(&job));

@@ -2,42 +2,60 @@
 //!
 //! Items are sorted into bands of groups first, so that each step works within the processor's cache.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
+use dft_model::{Column, Value};
 use rayon::prelude::*;
 
+use crate::intervals::Interval;
+
 const BANDS: usize = 128;
+
+/// What can be sorted into groups. On the way it is kept as packed numbers, which should differ little within a chunk.
+pub(crate) trait Item: Copy + Send + Sync {
+    type Numbers: Default + AsRef<[i64]> + AsMut<[i64]>;
+
+    fn to_numbers(self) -> Self::Numbers;
+    fn from_numbers(numbers: Self::Numbers) -> Self;
+}
+
+impl Item for Interval {
+    type Numbers = [i64; 2];
+
+    #[inline]
+    fn to_numbers(self) -> Self::Numbers {
+        [self.0, self.1.wrapping_sub(self.0)]
+    }
+
+    #[inline]
+    fn from_numbers([start, length]: Self::Numbers) -> Self {
+        (start, start.wrapping_add(length))
+    }
+}
 
 /// The items that one chunk of events yields.
 pub(crate) struct Bucket<T> {
     items: Vec<T>,
     /// Each stretch of items of one group: the group, and where it starts.
     stretches: Vec<(u32, u32)>,
-    is_sealed: bool,
 }
 
 impl<T> Default for Bucket<T> {
     fn default() -> Self {
-        Self { items: Vec::new(), stretches: Vec::new(), is_sealed: false }
+        Self { items: Vec::new(), stretches: Vec::new() }
     }
 }
 
-impl<T: Copy> Bucket<T> {
+impl<T: Item> Bucket<T> {
     pub fn with_capacity(items: usize) -> Self {
         Self { items: Vec::with_capacity(items), ..Self::default() }
     }
 
     #[inline]
     pub fn push(&mut self, group: u32, item: T) {
-        self.begin(group);
+        begin_stretch(&mut self.stretches, group, self.items.len());
         self.items.push(item);
-    }
-
-    #[inline]
-    fn begin(&mut self, group: u32) {
-        if self.stretches.last().is_none_or(|&(last, _)| last != group) {
-            self.stretches.push((group, self.items.len() as u32));
-        }
     }
 
     /// In the order in which they were pushed.
@@ -45,17 +63,8 @@ impl<T: Copy> Bucket<T> {
         &mut self.items
     }
 
-    fn stretch(&self, index: usize) -> (u32, &[T]) {
-        let ((group, start), next) = (self.stretches[index], self.stretches.get(index + 1));
-        (group, &self.items[start as usize..next.map_or(self.items.len(), |&(_, end)| end as usize)])
-    }
-
-    /// Brings the items of each band together, in no more memory than they need. [`map_groups`] would do this, but
-    /// it is cheaper while they are still in the cache.
-    pub fn sealed(self, groups: usize) -> Self {
-        if self.is_sealed {
-            return self;
-        }
+    /// Brings the items of each band together, and packs them.
+    pub fn sealed(self, groups: usize) -> Sealed<T> {
         let band = |index: &u32| (self.stretches[*index as usize].0 >> band_bits(groups)) as usize;
         let mut places = [0; BANDS + 1];
         (0..self.stretches.len() as u32).for_each(|index| places[band(&index) + 1] += 1);
@@ -65,26 +74,88 @@ impl<T: Copy> Bucket<T> {
             order[places[band(&index)]] = index;
             places[band(&index)] += 1;
         }
-        let mut sealed = dft_memory::bulk(|| Self::with_capacity(self.items.len()));
-        for (group, items) in order.into_iter().map(|index| self.stretch(index as usize)) {
-            sealed.begin(group);
-            sealed.items.extend_from_slice(items);
+        let (count, fields) = (self.items.len(), T::Numbers::default().as_ref().len());
+        let (mut stretches, mut numbers, mut row) = (Vec::new(), vec![0; count * fields], 0);
+        for (group, rows) in order.into_iter().map(|index| stretch(&self.stretches, index as usize, count)) {
+            begin_stretch(&mut stretches, group, row);
+            for item in &self.items[rows] {
+                (0..)
+                    .zip(item.to_numbers().as_ref())
+                    .for_each(|(field, &number)| numbers[field * count + row] = number);
+                row += 1;
+            }
         }
-        Self { stretches: dft_memory::bulk(|| sealed.stretches.clone()), is_sealed: true, ..sealed }
+        dft_memory::bulk(|| Sealed {
+            columns: numbers.chunks(count.max(1)).map(Column::packing).collect(),
+            stretches: stretches.clone(),
+            count,
+            item: PhantomData,
+        })
     }
+}
 
+#[inline]
+fn begin_stretch(stretches: &mut Vec<(u32, u32)>, group: u32, row: usize) {
+    if stretches.last().is_none_or(|&(last, _)| last != group) {
+        stretches.push((group, row as u32));
+    }
+}
+
+/// The group and the rows of one of the stretches of `count` items.
+#[inline]
+fn stretch(stretches: &[(u32, u32)], index: usize, count: usize) -> (u32, Range<usize>) {
+    let (group, start) = stretches[index];
+    (group, start as usize..stretches.get(index + 1).map_or(count, |&(_, end)| end as usize))
+}
+
+/// A bucket that is full, with its stretches in order of their bands.
+pub(crate) struct Sealed<T> {
+    columns: Vec<Column<Option<i64>>>,
+    stretches: Vec<(u32, u32)>,
+    count: usize,
+    item: PhantomData<T>,
+}
+
+impl<T: Item> Sealed<T> {
     /// The stretches of these groups, which must be one band.
-    fn of_band(&self, groups: &Range<usize>) -> impl Iterator<Item = (usize, &[T])> {
+    fn of_band(&self, groups: &Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
         dft_memory::scattered();
         let [from, to] =
             [groups.start, groups.end].map(|end| self.stretches.partition_point(|&(group, _)| (group as usize) < end));
-        (from..to).map(|index| self.stretch(index)).map(|(group, items)| (group as usize, items))
+        (from..to).map(|index| stretch(&self.stretches, index, self.count)).map(|(group, rows)| (group as usize, rows))
+    }
+
+    #[inline]
+    fn item(&self, row: usize) -> T {
+        let mut numbers = T::Numbers::default();
+        (0..).zip(numbers.as_mut()).for_each(|(field, number)| *number = self.columns[field].at(row).to_plain());
+        T::from_numbers(numbers)
     }
 }
 
 /// A band is the groups that agree in all but this many of their lowest bits.
 fn band_bits(groups: usize) -> u32 {
     groups.div_ceil(BANDS).next_power_of_two().ilog2()
+}
+
+/// The groups of each band.
+pub(crate) fn bands(groups: usize) -> impl Iterator<Item = Range<usize>> {
+    let width = 1 << band_bits(groups);
+    (0..groups).step_by(width).map(move |first| first..groups.min(first + width))
+}
+
+pub(crate) fn count_in<T: Item>(buckets: &[Sealed<T>], band: &Range<usize>) -> usize {
+    buckets.iter().flat_map(|bucket| bucket.of_band(band)).map(|(_, rows)| rows.len()).sum()
+}
+
+/// The items of each group of a band, in their order in `buckets`.
+pub(crate) fn gather<T: Item>(buckets: &[Sealed<T>], band: &Range<usize>) -> Vec<Vec<T>> {
+    let mut sizes = vec![0; band.len()];
+    let stretches = || buckets.iter().flat_map(|bucket| bucket.of_band(band).map(move |stretch| (bucket, stretch)));
+    stretches().for_each(|(_, (group, rows))| sizes[group - band.start] += rows.len());
+    let mut lists: Vec<Vec<T>> = sizes.into_iter().map(Vec::with_capacity).collect();
+    stretches().for_each(|(bucket, (group, rows))| lists[group - band.start].extend(rows.map(|row| bucket.item(row))));
+    lists
 }
 
 /// Works on each run of items that are the `same`. Counting the runs first lets results be written in place.
@@ -97,23 +168,15 @@ pub(crate) fn map_runs<'a, T: Sync, R: Send>(
 }
 
 /// Gives each of `groups` groups its items, in their order in `buckets`, and returns the results in group order.
-pub(crate) fn map_groups<T: Copy + Send + Sync, R: Send>(
-    buckets: Vec<Bucket<T>>,
+pub(crate) fn map_groups<T: Item, R: Send>(
+    buckets: Vec<Sealed<T>>,
     groups: usize,
     work: impl Fn(usize, Vec<T>) -> R + Sync,
 ) -> Vec<R> {
-    let buckets: Vec<_> = buckets.into_par_iter().map(|bucket| bucket.sealed(groups)).collect();
-    let width = 1 << band_bits(groups);
-    let of_band = |first: usize| {
-        let band = first..groups.min(first + width);
-        let mut sizes = vec![0; band.len()];
-        let stretches = || buckets.iter().flat_map(|bucket| bucket.of_band(&band));
-        stretches().for_each(|(group, items)| sizes[group - first] += items.len());
-        let mut lists: Vec<Vec<T>> = sizes.into_iter().map(Vec::with_capacity).collect();
-        stretches().for_each(|(group, items)| lists[group - first].extend_from_slice(items));
-        lists.into_par_iter().zip(band).map(|(items, group)| work(group, items)).collect::<Vec<R>>()
+    let of_band = |band: Range<usize>| {
+        gather(&buckets, &band).into_par_iter().zip(band).map(|(items, group)| work(group, items)).collect::<Vec<R>>()
     };
-    let bands: Vec<Vec<R>> = (0..groups).into_par_iter().step_by(width).with_max_len(1).map(of_band).collect();
+    let bands: Vec<Vec<R>> = bands(groups).collect::<Vec<_>>().into_par_iter().with_max_len(1).map(of_band).collect();
     drop(buckets);
     let mut results = Vec::with_capacity(groups);
     bands.into_iter().for_each(|band| results.extend(band));

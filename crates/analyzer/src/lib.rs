@@ -3,6 +3,7 @@
 //! A [`Trace`] names the inputs and reads them on demand into a [`Job`]. Each analysis is a function of a `Job`,
 //! never of a format, and [`tables`] offers them all to SQL.
 
+mod busy;
 pub mod calls;
 pub mod cells;
 pub mod comm;
@@ -50,22 +51,13 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub fn of<R: Row + Sync>(rows: &[R]) -> Self {
-        Self::in_parts(rows, R::batch)
-    }
-
-    /// A row for each item, without ever holding them all as rows.
-    pub fn of_each<T: Sync, R: Row>(items: &[T], row: impl Fn(&T) -> R + Sync) -> Self {
-        Self::in_parts(items, |items| R::batch(&items.iter().map(&row).collect::<Vec<_>>()))
-    }
-
     /// Each column is a pass over the rows, so they are taken as many at a time as stay in the cache.
-    fn in_parts<T: Sync>(items: &[T], batch: impl Fn(&[T]) -> RecordBatch + Sync) -> Self {
+    pub fn of<R: Row + Sync>(rows: &[R]) -> Self {
         const PART_ROWS: usize = 4096;
-        let rows = if items.len() <= PART_ROWS {
-            batch(items)
+        let rows = if rows.len() <= PART_ROWS {
+            R::batch(rows)
         } else {
-            let parts: Vec<RecordBatch> = items.par_chunks(PART_ROWS).map(&batch).collect();
+            let parts: Vec<RecordBatch> = rows.par_chunks(PART_ROWS).map(R::batch).collect();
             arrow::compute::concat_batches(parts[0].schema_ref(), &parts).expect("parts of one table")
         };
         Self { rows, notes: Vec::new() }

@@ -1,5 +1,7 @@
 //! The whole job in brief.
 
+use std::cmp::Reverse;
+
 use dft_model::table::{RecordBatch, Row};
 use dft_model::{Layer, Set, Text, table, wire};
 use serde::{Deserialize, Serialize};
@@ -8,7 +10,7 @@ use crate::calls::Profile;
 use crate::darshan::{self, Estimate};
 use crate::findings::{Evidence, Finding};
 use crate::io::{
-    Bandwidth, GroupBy, IoTotals, RequestSize, bandwidth_rows, counted_request_sizes, is_all_counted, totals_by,
+    Bandwidth, FileSum, FileSums, GroupBy, RequestSize, bandwidth_rows, counted_request_sizes, is_all_counted,
 };
 use crate::job::Job;
 use crate::system::{Phase, System};
@@ -145,8 +147,7 @@ impl Summary {
         // One after another, each in parallel, so that they use the same memory in turn.
         let (layers, whole) = traffic(job);
         let evidence = Evidence::of(job);
-        let files = totals_by(job, |calls, _| calls.counts_for_job(job).then_some(calls.file));
-        let named = files.iter().filter(|(file, _)| file.is_some()).count() as i64;
+        let (files, top_files) = files(job);
         let hosts: Set<&Text> = job.members().filter_map(|(_, process)| process.host.as_ref()).collect();
         let headline = Headline {
             events: job.event_count() as i64,
@@ -155,7 +156,7 @@ impl Summary {
             incomplete_processes: job.members().filter(|(_, process)| process.complete == Some(false)).count() as i64,
             ranks: job.ranks().len() as i64,
             hosts: (!hosts.is_empty()).then_some(hosts.len() as i64),
-            files: (named > 0 || files.is_empty()).then_some(named),
+            files,
             epochs: evidence.epochs.len() as i64,
             start_ns: job.span.map(|(start, _)| start),
             wall_ns: job.wall_ns(),
@@ -171,7 +172,7 @@ impl Summary {
             operations: if is_all_counted(job) { counted_calls(job) } else { calls(job, &evidence, true) },
             request_sizes: counted_request_sizes(job).unwrap_or_else(|| evidence.breakdown.request_sizes()),
             darshan_estimate: darshan::estimate(job),
-            top_files: top_files(job, files),
+            top_files,
             top_regions: calls(job, &evidence, false),
             phases: evidence.system.as_ref().map(System::phases).unwrap_or_default(),
             findings: evidence.findings(),
@@ -197,14 +198,11 @@ impl Summary {
 
 /// Each layer's traffic, and the job's.
 fn traffic(job: &Job) -> (Vec<LayerTraffic>, Option<Bandwidth>) {
-    let rows: Vec<_> = bandwidth_rows(job, GroupBy::Layer, None)
-        .1
-        .into_iter()
-        .map(|(layer, row)| (Layer::ALL[layer as usize], row))
-        .collect();
+    let rows: Vec<_> =
+        bandwidth_rows(job, GroupBy::Layer).into_iter().map(|(layer, row)| (Layer::ALL[layer as usize], row)).collect();
     let whole = match rows.iter().filter(|(layer, _)| layer.counts_for_job()).collect::<Vec<_>>()[..] {
         [(_, only)] => Some(only.clone()),
-        _ => bandwidth_rows(job, GroupBy::Job, None).1.pop().map(|(_, row)| row),
+        _ => bandwidth_rows(job, GroupBy::Job).pop().map(|(_, row)| row),
     };
     let both = |(layer, row): (Layer, Bandwidth)| {
         let read = ("read", row.bytes_read, row.read_calls, row.read_busy_ns, row.read_bandwidth, row.read_sustained);
@@ -255,22 +253,30 @@ fn counted_calls(job: &Job) -> Vec<CallTotals> {
     rows.collect()
 }
 
-fn top_files(job: &Job, files: Vec<(Option<u32>, IoTotals)>) -> Vec<TopFile> {
-    let named =
-        files.iter().filter_map(|(file, totals)| Some((totals.all().ns.get(), job.files.get((*file)?), totals)));
-    let mut ranked: Vec<_> = named.collect();
-    let order = |a: &(Option<i64>, &str, &IoTotals), b: &(Option<i64>, &str, &IoTotals)| (b.0, a.1).cmp(&(a.0, b.1));
-    if ranked.len() > TOP {
-        ranked.select_nth_unstable_by(TOP, order);
-        ranked.truncate(TOP);
-    }
-    ranked.sort_by(order);
-    let row = |(io_ns, file, totals): (_, &str, &IoTotals)| TopFile {
-        file: file.into(),
-        io_ns,
-        calls: totals.all().calls.get(),
-        bytes_read: totals.read.bytes.get(),
-        bytes_written: totals.write.bytes.get(),
+/// The number of files, and those that took the most time.
+fn files(job: &Job) -> (Option<i64>, Vec<TopFile>) {
+    let rank = |sum: &FileSum| (Reverse(sum.io.all().ns.get()), sum.file.map(|file| job.files.get(file)));
+    let slowest = |mut sums: Vec<FileSum>| {
+        sums.retain(|sum| sum.file.is_some());
+        if sums.len() > TOP {
+            sums.select_nth_unstable_by_key(TOP, rank);
+        }
+        (sums.len(), sums[..TOP.min(sums.len())].to_vec())
     };
-    ranked.into_iter().map(row).collect()
+    let groups = FileSums::by_file(job, |calls| calls.counts_for_job(job).then_some(0));
+    let groups = groups.map(|sums| (sums.is_empty(), slowest(sums)));
+    let named: usize = groups.iter().map(|(_, (named, _))| named).sum();
+    let count = (named > 0 || groups.iter().all(|(is_empty, _)| *is_empty)).then_some(named as i64);
+    let (_, mut top) = slowest(groups.into_iter().flat_map(|(_, (_, top))| top).collect());
+    top.sort_by_key(rank);
+    let row = |FileSum { file, io, .. }| {
+        Some(TopFile {
+            file: job.files.get(file?).into(),
+            io_ns: io.all().ns.get(),
+            calls: io.all().calls.get(),
+            bytes_read: io.read.bytes.get(),
+            bytes_written: io.write.bytes.get(),
+        })
+    };
+    (count, top.into_iter().filter_map(row).collect())
 }

@@ -66,7 +66,7 @@ impl Trace {
     /// A trace of the same inputs that holds `job`, which must have all columns.
     pub fn derive(&self, mut job: Job) -> Self {
         // Removing rows frees nothing.
-        for chunk in job.recording_mut().events.iter_mut().filter(|chunk| chunk.start.capacity() > 2 * chunk.len()) {
+        for chunk in job.recording_mut().events.iter_mut().filter(|chunk| chunk.failed.capacity() > 2 * chunk.len()) {
             *chunk = chunk.compacted();
         }
         let loaded = Mutex::new(Some((Columns::ALL, Arc::new(job))));

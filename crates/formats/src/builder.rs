@@ -18,14 +18,15 @@ pub struct Builder<Lane> {
     processes: Map<Option<i64>, u32>,
     threads: Map<(u32, Lane), u32>,
     words: Strings,
-    kinds: Map<(u32, u32), u32>,
+    last_cat: Option<u32>,
+    kinds: Map<(u32, Option<u32>), u32>,
 }
 
 impl<Lane: Hash + Eq> Builder<Lane> {
     pub fn new(path: &Path, format: &'static str, columns: Columns) -> Self {
-        let (tally, edges, processes, threads, words, kinds) = Default::default();
+        let (tally, edges, processes, threads, words, last_cat, kinds) = Default::default();
         let (out, events) = (recording_of(path, format), Nesting::new(columns, 0));
-        Self { out, tally, events, edges, columns, processes, threads, words, kinds }
+        Self { out, tally, events, edges, columns, processes, threads, words, last_cat, kinds }
     }
 
     /// The process with this key, which `new` describes if it is the first.
@@ -44,7 +45,10 @@ impl<Lane: Hash + Eq> Builder<Lane> {
     }
 
     pub fn kind(&mut self, name: &str, cat: &str) -> u32 {
-        let key = (self.words.intern(name), self.words.intern(cat));
+        if self.last_cat.is_none_or(|last| self.words.get(last) != cat) {
+            self.last_cat = Some(self.words.intern(cat));
+        }
+        let key = (self.words.intern(name), self.last_cat);
         *self
             .kinds
             .entry(key)
@@ -56,7 +60,8 @@ impl<Lane: Hash + Eq> Builder<Lane> {
         self.events.finish(&mut self.out, &mut self.tally, "");
         pair_edges(self.edges, self.columns, &mut self.out, &mut self.tally);
         self.tally.report(&mut self.out);
-        let events: Vec<_> = self.out.events.iter().map(|chunk| (&chunk.start, &chunk.dur, &chunk.kind)).collect();
+        let events: Vec<_> =
+            self.out.events.iter().map(|chunk| (chunk.start.all(), chunk.dur.all(), chunk.kind.all())).collect();
         let processes: Vec<_> = self.out.processes.iter().map(|process| (process.pid, &process.rank)).collect();
         (fingerprint((events, processes, &*self.out.kinds)), self.out)
     }

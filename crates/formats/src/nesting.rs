@@ -85,7 +85,7 @@ impl Nesting {
             self.crossed.extend([outer, (frame.chunk, frame.row)]);
         }
         let (chunk, row) = self.row(frame);
-        chunk.dur[row] = time_ns.saturating_sub(chunk.start[row]).max(0);
+        chunk.dur.set(row, time_ns.saturating_sub(chunk.start.at(row)).max(0));
         true
     }
 
@@ -113,9 +113,9 @@ impl Nesting {
     pub fn finish(mut self, out: &mut Recording, tally: &mut Tally, place: &str) {
         for &(chunk, row) in &self.crossed {
             let (chunk, row) = (&self.chunks[chunk as usize], row as usize);
-            let name = &out.kinds[chunk.kind[row] as usize].name;
+            let name = &out.kinds[chunk.kind.at(row) as usize].name;
             tally.warn("crossed_regions", || format!("{place}'{name}' ends before a region that began within it"));
-            out.crossed_threads.push(chunk.thread[row]);
+            out.crossed_threads.push(chunk.thread.at(row));
         }
         out.crossed_threads.dedup();
         let mut unmatched = |role, (thread, time_ns, name): (u32, i64, Text), args: &str| {
@@ -129,12 +129,12 @@ impl Nesting {
                 out.instants.push(Instant { thread, time_ns, role, name, args: args.into() });
             }
         };
-        for chunk in self.chunks.iter_mut().filter(|chunk| chunk.dur.contains(&NULL)) {
-            let ended: Vec<bool> = chunk.dur.iter().map(|&dur| dur != NULL).collect();
+        for chunk in self.chunks.iter_mut().filter(|chunk| chunk.dur.all().contains(&NULL)) {
+            let ended: Vec<bool> = chunk.dur.iter().map(|dur| dur != NULL).collect();
             for row in (0..chunk.len()).filter(|&row| !ended[row]) {
-                let name = out.kinds[chunk.kind[row] as usize].name.clone();
+                let name = out.kinds[chunk.kind.at(row) as usize].name.clone();
                 let args = if self.columns.args { chunk.args.get(row) } else { "" };
-                unmatched(InstantRole::UnmatchedEnter, (chunk.thread[row], chunk.start[row], name), args);
+                unmatched(InstantRole::UnmatchedEnter, (chunk.thread.at(row), chunk.start.at(row), name), args);
             }
             chunk.retain(&ended);
         }
@@ -154,6 +154,7 @@ pub struct Edge {
 }
 
 impl Edge {
+    #[inline]
     pub fn new(is_entry: bool, event: Event, args: String) -> Self {
         let has_more = args.len() > "{}".len() || event.id.or(event.epoch).or(event.step).is_some();
         let more = (is_entry && has_more).then(|| Box::new((event, args)));
@@ -165,7 +166,9 @@ impl Edge {
 pub fn pair_edges(edges: Vec<Edge>, columns: Columns, out: &mut Recording, tally: &mut Tally) {
     let mut nesting = Nesting::new(columns, edges.len() / 2);
     // Each thread's own edges are mostly in order already, which makes sorting them cheap.
-    let mut by_thread: Vec<Vec<Edge>> = out.threads.iter().map(|_| Vec::new()).collect();
+    let mut counts = vec![0; out.threads.len()];
+    edges.iter().for_each(|edge| counts[edge.thread as usize] += 1);
+    let mut by_thread: Vec<Vec<Edge>> = counts.into_iter().map(Vec::with_capacity).collect();
     edges.into_iter().for_each(|edge| by_thread[edge.thread as usize].push(edge));
     by_thread.par_iter_mut().for_each(|edges| edges.sort_by_key(|edge| edge.time_ns));
     let mut names = Strings::default();

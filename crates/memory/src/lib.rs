@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
 
 pub use machine::{default_limit, spill_folder};
 pub use residence::scattered;
-pub use spill::{take_failure, will_change};
+pub use spill::take_failure;
 
 /// About what the program's own code takes.
 const PROGRAM_BYTES: usize = 64 << 20;

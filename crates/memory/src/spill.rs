@@ -52,17 +52,6 @@ pub(crate) fn holds(block: *mut u8) -> bool {
     block.addr().wrapping_sub(START.load(Relaxed).addr()) < room
 }
 
-/// To be called before values are changed in place. Spilled pages that are read first are then made writable one by
-/// one, which takes ten times as long.
-pub fn will_change<T>(values: &mut [T]) {
-    let start = values.as_mut_ptr().cast::<u8>();
-    if holds(start) {
-        let before = start.addr() % residence::page_bytes();
-        // SAFETY: the advice changes no contents. Old kernels refuse it, which only costs time.
-        unsafe { libc::madvise(start.sub(before).cast(), before + size_of_val(values), libc::MADV_POPULATE_WRITE) };
-    }
-}
-
 /// Why the file could not grow, if that has happened since the last call. An allocator cannot report errors, so the
 /// heap serves in the meantime.
 pub fn take_failure() -> Option<io::Error> {

@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Integers, wire};
+use crate::Column;
 
 /// Stands for unknown in an integer column; [`known`] reads it.
 pub const NULL: i64 = i64::MIN;
-/// Stands for unknown in [`EventChunk::file`].
+/// Stands for unknown in a list of files.
 pub const NO_FILE: u32 = u32::MAX;
 /// Readers aim for chunks of about this many rows: the unit of parallel work.
 pub const CHUNK_ROWS: usize = 64 * 1024;
@@ -67,21 +67,15 @@ pub struct Event {
 /// Taken in order, chunks hold each thread's I/O calls in the order in which it made them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct EventChunk {
-    #[serde(with = "wire::packed")]
-    pub thread: Vec<u32>,
-    #[serde(with = "wire::packed")]
-    pub kind: Vec<u32>,
-    #[serde(with = "wire::packed")]
-    pub start: Vec<i64>,
-    #[serde(with = "wire::packed")]
-    pub dur: Vec<i64>,
-    pub id: Integers,
-    #[serde(with = "wire::packed")]
-    pub bytes: Vec<i64>,
+    pub thread: Column<u32>,
+    pub kind: Column<u32>,
+    pub start: Column<i64>,
+    pub dur: Column<i64>,
+    pub id: Column<Option<i64>, true>,
+    pub bytes: Column<Option<i64>>,
     pub failed: Vec<Option<bool>>,
-    #[serde(with = "wire::packed")]
-    pub file: Vec<u32>,
-    pub offset: Integers,
+    pub file: Column<Option<u32>>,
+    pub offset: Column<Option<i64>>,
     /// One JSON object a row. [`push`](Self::push) leaves this to the reader, which writes the text in place.
     pub args: TextColumn,
     /// Only the rows that have a tag, in row order.
@@ -91,13 +85,13 @@ pub struct EventChunk {
 impl EventChunk {
     pub fn with_capacity(rows: usize, columns: Columns) -> Self {
         Self {
-            thread: Vec::with_capacity(rows),
-            kind: Vec::with_capacity(rows),
-            start: Vec::with_capacity(rows),
-            dur: Vec::with_capacity(rows),
-            bytes: Vec::with_capacity(rows),
+            thread: Column::with_capacity(rows),
+            kind: Column::with_capacity(rows),
+            start: Column::with_capacity(rows),
+            dur: Column::with_capacity(rows),
+            bytes: Column::with_capacity(rows),
             failed: Vec::with_capacity(rows),
-            file: Vec::with_capacity(if columns.file { rows } else { 0 }),
+            file: Column::with_capacity(if columns.file { rows } else { 0 }),
             ..Self::default()
         }
     }
@@ -120,38 +114,32 @@ impl EventChunk {
         self.start.push(event.start_ns);
         self.dur.push(event.dur_ns);
         self.id.push(event.id);
-        self.bytes.push(event.bytes.unwrap_or(NULL));
+        self.bytes.push(event.bytes);
         self.failed.push(event.failed);
         if columns.file {
-            self.file.push(event.file.unwrap_or(NO_FILE));
+            self.file.push(event.file);
         }
         if columns.offset {
             self.offset.push(event.offset);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn end(&self, row: usize) -> i64 {
-        self.start[row].saturating_add(self.dur[row])
-    }
-
-    /// The row's file, if it has one and files were read.
-    #[inline]
-    pub fn file_at(&self, row: usize) -> Option<u32> {
-        self.file.get(row).copied().filter(|&file| file != NO_FILE)
+        self.start.at(row).saturating_add(self.dur.at(row))
     }
 
     /// A copy in no more memory than its rows need, to be kept.
     pub fn compacted(&self) -> Self {
         dft_memory::bulk(|| Self {
-            thread: self.thread.clone(),
-            kind: self.kind.clone(),
-            start: self.start.clone(),
-            dur: self.dur.clone(),
+            thread: self.thread.packed(),
+            kind: self.kind.packed(),
+            start: self.start.packed(),
+            dur: self.dur.packed(),
             id: self.id.packed(),
-            bytes: self.bytes.clone(),
+            bytes: self.bytes.packed(),
             failed: self.failed.clone(),
-            file: self.file.clone(),
+            file: self.file.packed(),
             offset: self.offset.packed(),
             args: self.args.clone(),
             tags: self.tags.clone(),
@@ -160,21 +148,17 @@ impl EventChunk {
 
     /// A copy of these rows, in this order, without their tags.
     pub fn take(&self, rows: &[u32]) -> Self {
-        fn take<T: Copy>(column: &[T], rows: &[u32]) -> Vec<T> {
-            if column.is_empty() { Vec::new() } else { rows.iter().map(|&row| column[row as usize]).collect() }
-        }
-        let integers = |column: &Integers| rows.iter().map(|&row| column.get(row as usize)).collect();
         let args = rows.iter().filter(|_| !self.args.is_empty()).map(|&row| self.args.get(row as usize));
         Self {
-            thread: take(&self.thread, rows),
-            kind: take(&self.kind, rows),
-            start: take(&self.start, rows),
-            dur: take(&self.dur, rows),
-            id: integers(&self.id),
-            bytes: take(&self.bytes, rows),
-            failed: take(&self.failed, rows),
-            file: take(&self.file, rows),
-            offset: integers(&self.offset),
+            thread: self.thread.take(rows),
+            kind: self.kind.take(rows),
+            start: self.start.take(rows),
+            dur: self.dur.take(rows),
+            id: self.id.take(rows),
+            bytes: self.bytes.take(rows),
+            failed: rows.iter().map(|&row| self.failed[row as usize]).collect(),
+            file: self.file.take(rows),
+            offset: self.offset.take(rows),
             args: args.collect(),
             tags: Vec::new(),
         }
@@ -182,10 +166,11 @@ impl EventChunk {
 
     /// Removes the rows and keeps the memory.
     pub fn clear(&mut self) {
-        [&mut self.thread, &mut self.kind, &mut self.file].into_iter().for_each(Vec::clear);
-        [&mut self.start, &mut self.dur, &mut self.bytes].into_iter().for_each(Vec::clear);
+        [&mut self.thread, &mut self.kind].into_iter().for_each(Column::clear);
+        [&mut self.start, &mut self.dur].into_iter().for_each(Column::clear);
+        [&mut self.bytes, &mut self.offset].into_iter().for_each(Column::clear);
         self.id.clear();
-        self.offset.clear();
+        self.file.clear();
         self.failed.clear();
         self.args.clear();
         self.tags.clear();
@@ -200,21 +185,17 @@ impl EventChunk {
         if !keep.contains(&false) {
             return;
         }
-        for column in [&mut self.thread, &mut self.kind, &mut self.file] {
-            filter(column, keep);
+        for column in [&mut self.thread, &mut self.kind] {
+            column.edit(|ids| filter(ids, keep));
         }
-        for column in [&mut self.start, &mut self.dur, &mut self.bytes] {
-            filter(column, keep);
+        for column in [&mut self.start, &mut self.dur] {
+            column.edit(|times| filter(times, keep));
         }
-        for column in [&mut self.id, &mut self.offset] {
-            *column = column
-                .iter()
-                .zip(keep)
-                .filter(|(_, keep)| **keep)
-                .map(|(value, _)| value)
-                .collect::<Integers>()
-                .packed();
+        for column in [&mut self.bytes, &mut self.offset] {
+            column.edit(|values| filter(values, keep));
         }
+        self.id.edit(|ids| filter(ids, keep));
+        self.file.edit(|files| filter(files, keep));
         filter(&mut self.failed, keep);
         self.args = self.args.iter().zip(keep).filter(|(_, keep)| **keep).map(|(text, _)| text).collect();
         let (mut seen, mut kept) = (0, 0);

@@ -3,13 +3,13 @@
 //! A reader implements [`Format`] and fills a [`Recording`]: events as compact columns of small ids and integers,
 //! and the dictionaries that those ids point into. Tables that users see are declared with [`table!`].
 
+mod column;
 mod communication;
 mod darshan;
 mod details;
 mod error;
 mod events;
 mod format;
-mod integers;
 mod intern;
 mod kind;
 mod problem;
@@ -17,6 +17,7 @@ mod recording;
 pub mod table;
 pub mod wire;
 
+pub use column::{Column, Value};
 pub use communication::{COLLECTIVES, Channel, Collective, Endpoint, Inbox, Message};
 pub use darshan::{DarshanFacts, DarshanLog, DarshanModule, DarshanMount};
 pub use details::{
@@ -25,7 +26,6 @@ pub use details::{
 pub use error::{Error, Result};
 pub use events::{CHUNK_ROWS, Columns, Event, EventChunk, NO_FILE, NULL, Tags, TextColumn, known};
 pub use format::{Candidate, Format, Progress, Request};
-pub use integers::Integers;
 pub use intern::{Interner, Strings, escape_invalid_utf8};
 pub use kind::{Kind, Layer, Op};
 pub use problem::{Problem, Severity};

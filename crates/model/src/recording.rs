@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::{AccessCounters, Collective, DarshanFacts, GpuStream, Heatmap, Instant, Message, RawRecords};
-use crate::{EventChunk, Interner, Kind, Layer, NO_FILE, Problem, Strings, Text, wire};
+use crate::{EventChunk, Interner, Kind, Layer, Problem, Strings, Text, wire};
 
 /// A store holds this and the types within it by their field names, so a change to one is a change of its format.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -165,9 +165,9 @@ impl Recording {
         let (sources, processes, threads) =
             (self.sources.len() as u32, self.processes.len() as u32, self.threads.len() as u32);
         for chunk in &mut other.events {
-            chunk.thread.iter_mut().for_each(|thread| *thread += threads);
-            chunk.kind.iter_mut().for_each(|kind| *kind = kinds[*kind as usize]);
-            chunk.file.iter_mut().filter(|file| **file != NO_FILE).for_each(|file| *file = files[*file as usize]);
+            chunk.thread.replace_each(|thread| thread + threads);
+            chunk.kind.replace_each(|kind| kinds[kind as usize]);
+            chunk.file.replace_each(file);
         }
         self.events.append(&mut other.events);
         self.sources.append(&mut other.sources);

@@ -4,14 +4,14 @@ use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use dft_model::{CHUNK_ROWS, Columns, Error, EventChunk, Progress, Recording, Result, wire};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::decode::{Builder, BuilderMemory, Decoder, Notes};
-use crate::facts::{self, RunFacts};
+use crate::facts::{self, Numbering, RunFacts};
 use crate::shape::Shapes;
 use crate::text::{Buffer, GZIP_MAGIC, Records};
 
@@ -121,10 +121,23 @@ impl Scan {
         self.columns.file = true;
         progress.begin(self.bytes());
         let scratch = ScratchPool::default();
-        let decode = |index| self.decode(index, &scratch, progress);
-        let decoded = (0..self.splits.len()).into_par_iter().with_max_len(1).map(decode).collect::<Result<_>>()?;
+        let decoded: Vec<Mutex<Option<Decoded>>> = self.splits.iter().map(|_| Mutex::default()).collect();
+        let numbering = Mutex::new(Numbering::default());
+        // Splits are begun in order, so that numbering their names, which is serial, goes on beside the decoding.
+        decoded.iter().enumerate().par_bridge().try_for_each(|(index, place)| {
+            let split = self.decode(index, &scratch, progress)?;
+            *locked(place) = Some(split);
+            let Ok(mut numbering) = numbering.try_lock() else { return Ok(()) };
+            for place in decoded[numbering.next_split()..].iter().take(2 * rayon::current_num_threads()) {
+                let Some(split) = &mut *locked(place) else { break };
+                numbering.take(&mut split.notes.names);
+            }
+            Ok::<_, Error>(())
+        })?;
         drop(scratch);
-        self.settle(decoded, progress)
+        let decoded = decoded.iter().filter_map(|place| locked(place).take()).collect();
+        let numbering = std::mem::take(&mut *locked(&numbering));
+        self.settle_from(numbering, decoded, progress)
     }
 
     /// Whether [`settle`](Self::settle) finds the same facts if events are left out of the chunks.
@@ -133,7 +146,16 @@ impl Scan {
     }
 
     /// Makes a recording of all the splits.
-    pub fn settle(&mut self, mut decoded: Vec<Decoded>, progress: &Progress) -> Result<(Recording, RunFacts)> {
+    pub fn settle(&mut self, decoded: Vec<Decoded>, progress: &Progress) -> Result<(Recording, RunFacts)> {
+        self.settle_from(Numbering::default(), decoded, progress)
+    }
+
+    fn settle_from(
+        &mut self,
+        numbering: Numbering,
+        mut decoded: Vec<Decoded>,
+        progress: &Progress,
+    ) -> Result<(Recording, RunFacts)> {
         let mixed = self.splits.iter().zip(&decoded).filter(|(split, decoded)| !split.gzip && decoded.notes.holds_gzip);
         let mixed: Vec<u32> = mixed.map(|(split, _)| split.input).collect();
         if !mixed.is_empty() {
@@ -141,7 +163,7 @@ impl Scan {
             return self.read(progress);
         }
 
-        let (mut recording, facts) = facts::settle(&self.splits, &mut decoded)?;
+        let (mut recording, facts) = facts::settle(&self.splits, &mut decoded, numbering)?;
         let splits = decoded.into_par_iter().enumerate();
         recording.events = splits.flat_map_iter(|(index, decoded)| facts.apply(index, decoded.chunks)).collect();
         Ok((recording, facts))
@@ -159,8 +181,12 @@ impl Scan {
             // A copy is exactly as large as its rows, and the working chunk stays warm in the cache.
             chunks.push(reader.builder.chunk.compacted());
         }
-        Ok(Decoded { chunks, notes: dft_memory::bulk(|| reader.close(scratch)) })
+        Ok(Decoded { chunks, notes: reader.close(scratch) })
     }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// What a thread reuses from one split to the next, as fresh memory and learning shapes are both costly.
@@ -187,7 +213,7 @@ pub(crate) struct SplitReader {
 impl SplitReader {
     pub fn open(scan: &Scan, index: usize, pool: &ScratchPool) -> Result<Self> {
         let (split, tuning) = (&scan.splits[index], scan.tuning);
-        let mut scratch = pool.0.lock().ok().and_then(|mut pool| pool.pop()).unwrap_or_default();
+        let mut scratch = locked(&pool.0).pop().unwrap_or_default();
         scratch.shapes.forget_if_full();
         Ok(Self {
             records: Some(Records::open(split, tuning.piece_bytes)?),
@@ -222,9 +248,7 @@ impl SplitReader {
     pub fn close(mut self, pool: &ScratchPool) -> Notes {
         let notes;
         (notes, self.scratch.memory) = self.builder.finish();
-        if let Ok(mut pool) = pool.0.lock() {
-            pool.push(self.scratch);
-        }
+        locked(&pool.0).push(self.scratch);
         notes
     }
 }

@@ -182,15 +182,15 @@ fn spelled(recording: &Recording) -> Vec<String> {
     let mut lines = Vec::new();
     for chunk in &recording.events {
         for row in 0..chunk.len() {
-            let thread = recording.threads[chunk.thread[row] as usize];
+            let thread = recording.threads[chunk.thread.at(row) as usize];
             let process = &recording.processes[thread.process as usize];
             let tags = chunk.tags.iter().find(|tags| tags.row as usize == row).map(|tags| (tags.epoch, tags.step));
             lines.push(format!(
                 "{:?} {:?} {:?} {:?} {}",
-                (&process.host, process.pid, thread.tid, &recording.kinds[chunk.kind[row] as usize]),
-                (chunk.id.get(row), chunk.start[row], chunk.dur[row], chunk.bytes[row], chunk.offset.get(row)),
+                (&process.host, process.pid, thread.tid, &recording.kinds[chunk.kind.at(row) as usize]),
+                (chunk.id.get(row), chunk.start.at(row), chunk.dur.at(row), chunk.bytes.at(row), chunk.offset.get(row)),
                 (chunk.failed[row], tags),
-                chunk.file_at(row).map(|file| recording.files.get(file)),
+                chunk.file.get(row).map(|file| recording.files.get(file)),
                 chunk.args.get(row),
             ));
         }
@@ -329,11 +329,17 @@ fn one_pass_is_confirmed_exactly_when_it_was_right() {
         for index in 0..pass.split_count() {
             let mut split = pass.open(index).unwrap();
             while split.advance().unwrap() {
-                streamed.extend_from_slice(&split.chunk().dur);
+                streamed.extend_from_slice(&split.chunk().dur.all());
             }
         }
-        let settled: Vec<i64> =
-            scan.read(&Progress::default()).unwrap().0.events.into_iter().flat_map(|chunk| chunk.dur).collect();
+        let settled: Vec<i64> = scan
+            .read(&Progress::default())
+            .unwrap()
+            .0
+            .events
+            .into_iter()
+            .flat_map(|chunk| chunk.dur.all().into_owned())
+            .collect();
         assert_eq!(pass.confirm().is_some(), streamed == settled, "seed {seed}");
     }
 }

@@ -5,7 +5,7 @@
 use std::fmt::Write;
 use std::hash::BuildHasher;
 
-use dft_model::{EventChunk, Map, NO_FILE, Process, Recording, Set};
+use dft_model::{EventChunk, Map, Process, Recording, Set};
 use rayon::prelude::*;
 
 use crate::json::{edit_args, quoted};
@@ -95,7 +95,7 @@ impl<'a> Writer<'a> {
             .events
             .iter()
             .inspect(|_| dft_memory::scattered())
-            .flat_map(|chunk| chunk.file.iter().copied().filter(|&file| file != NO_FILE));
+            .flat_map(|chunk| chunk.file.iter().flatten());
         of_events
             .chain(self.recording.aggregates.iter().filter_map(|a| a.file))
             .for_each(|file| used[file as usize] = true);
@@ -177,10 +177,10 @@ impl<'a> Writer<'a> {
         if let Some(id) = chunk.id.get(row) {
             out.extend([r#""id":"#, digits.format(id), ","]);
         }
-        out.extend([&*self.kinds[chunk.kind[row] as usize], &self.threads[chunk.thread[row] as usize]]);
-        out.extend([r#","ts":"#, digits.format(in_unit(chunk.start[row]))]);
-        out.extend([r#","dur":"#, digits.format(in_unit(chunk.dur[row])), r#","ph":"X""#]);
-        self.finish(chunk.thread[row], chunk.file_at(row), chunk.args.get(row), out);
+        out.extend([&*self.kinds[chunk.kind.at(row) as usize], &self.threads[chunk.thread.at(row) as usize]]);
+        out.extend([r#","ts":"#, digits.format(in_unit(chunk.start.at(row)))]);
+        out.extend([r#","dur":"#, digits.format(in_unit(chunk.dur.at(row))), r#","ph":"X""#]);
+        self.finish(chunk.thread.at(row), chunk.file.get(row), chunk.args.get(row), out);
     }
 
     /// Appends the arguments and ends the line.
@@ -213,7 +213,7 @@ fn is_whole_microseconds(recording: &Recording) -> bool {
         .events
         .par_iter()
         .inspect(|_| dft_memory::scattered())
-        .all(|chunk| chunk.start.iter().all(whole) && chunk.dur.iter().all(whole))
+        .all(|chunk| chunk.start.iter().chain(chunk.dur.iter()).all(|time| whole(&time)))
         && recording.aggregates.iter().all(|aggregate| whole(&aggregate.start_ns) && durations_whole(&aggregate.args))
         && recording.samples.iter().all(|sample| whole(&sample.time_ns))
         && recording.metadata.iter().filter_map(marker_time).all(|time| whole(&time))

@@ -60,9 +60,9 @@ pub fn gpu_time(job: &Job) -> Result<Vec<GpuTime>> {
     let roles: Vec<_> = job.kinds.iter().map(gpu_role).collect();
     let mut devices = BTreeMap::<_, [Vec<Interval>; 3]>::new();
     for chunk in job.events.iter().filter(|_| !job.gpu_streams.is_empty()) {
-        for (row, (&thread, &kind)) in chunk.thread.iter().zip(&chunk.kind).enumerate() {
+        for (row, (thread, kind)) in chunk.thread.iter().zip(chunk.kind.iter()).enumerate() {
             if let (Some(device), Some(role)) = (device_of[thread as usize], roles[kind as usize]) {
-                devices.entry(device).or_default()[role as usize].push((chunk.start[row], chunk.end(row)));
+                devices.entry(device).or_default()[role as usize].push((chunk.start.at(row), chunk.end(row)));
             }
         }
     }

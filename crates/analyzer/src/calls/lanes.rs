@@ -104,9 +104,9 @@ pub fn lanes(job: &Job, stacks: &Stacks) -> Vec<Lane> {
     let mut threads = stacks.threads();
     if job.kinds.iter().any(|kind| is_profiler_span(&kind.cat)) {
         let working = job.map_chunks(|chunk| {
-            let rows = chunk.kind.iter().zip(&chunk.thread);
-            let work = rows.filter(|&(&kind, _)| !is_profiler_span(&job.kinds[kind as usize].cat));
-            work.map(|(_, &thread)| thread).collect::<Set<u32>>()
+            let rows = chunk.kind.iter().zip(chunk.thread.iter());
+            let work = rows.filter(|&(kind, _)| !is_profiler_span(&job.kinds[kind as usize].cat));
+            work.map(|(_, thread)| thread).collect::<Set<u32>>()
         });
         let working: Set<u32> = working.into_iter().flatten().collect();
         threads.retain(|thread| working.contains(thread));

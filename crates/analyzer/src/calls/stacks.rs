@@ -7,7 +7,7 @@ use dft_model::{Layer, Set};
 use rayon::prelude::*;
 
 use crate::Job;
-use crate::grouping::{Bucket, map_groups};
+use crate::grouping::{Bucket, Item, map_groups};
 
 const NO_PARENT: u32 = u32::MAX;
 
@@ -44,6 +44,21 @@ struct Stretch {
     count: u32,
 }
 
+impl Item for Stretch {
+    type Numbers = [i64; 3];
+
+    #[inline]
+    fn to_numbers(self) -> Self::Numbers {
+        [self.chunk, self.first, self.count].map(i64::from)
+    }
+
+    #[inline]
+    fn from_numbers(numbers: Self::Numbers) -> Self {
+        let [chunk, first, count] = numbers.map(|number| number as u32);
+        Self { chunk, first, count }
+    }
+}
+
 /// Knows where each thread's events are, and nests them on demand.
 pub struct Stacks<'a> {
     job: &'a Job,
@@ -55,10 +70,10 @@ impl<'a> Stacks<'a> {
     pub fn new(job: &'a Job) -> Self {
         let buckets = job.events.par_iter().enumerate().map(|(index, chunk)| {
             dft_memory::scattered();
-            let (mut bucket, mut first) = (Bucket::default(), 0);
-            for same in chunk.thread.chunk_by(u32::eq) {
-                bucket.push(same[0], Stretch { chunk: index as u32, first, count: same.len() as u32 });
-                first += same.len() as u32;
+            let mut bucket = Bucket::default();
+            for (thread, rows) in chunk.thread.runs() {
+                bucket
+                    .push(thread, Stretch { chunk: index as u32, first: rows.start as u32, count: rows.len() as u32 });
             }
             bucket.sealed(job.threads.len())
         });
@@ -89,16 +104,11 @@ impl<'a> Stacks<'a> {
             if calls.last().is_none_or(|last| last.chunk != chunk) {
                 dft_memory::scattered();
             }
-            let (events, rows) = (&self.job.events[chunk as usize], first as usize..(first + count) as usize);
-            let columns = events.start[rows.clone()].iter().zip(&events.dur[rows.clone()]).zip(&events.kind[rows]);
-            calls.extend(columns.zip(first..).map(|(((&start, &dur), &kind), row)| Call {
-                start,
-                dur,
-                self_ns: dur,
-                chunk,
-                row,
-                kind,
-                parent: NO_PARENT,
+            let events = &self.job.events[chunk as usize];
+            calls.extend((first..first + count).map(|row| {
+                let at = row as usize;
+                let (start, dur, kind) = (events.start.at(at), events.dur.at(at), events.kind.at(at));
+                Call { start, dur, self_ns: dur, chunk, row, kind, parent: NO_PARENT }
             }));
         }
         if self.crossed.contains(&thread) {

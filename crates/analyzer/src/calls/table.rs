@@ -125,12 +125,12 @@ impl Calls {
     fn array(&self, column: usize, index: usize, rows: Range<usize>) -> ArrayRef {
         let values = || self.placements[index][column - 1][rows.clone()].iter().map(|cell| cell.load(Relaxed));
         match Placement::TABLE.columns[column].name {
-            "call_id" => integers(&rows.map(|row| (self.firsts[index] + row) as i64).collect::<Vec<_>>()),
+            "call_id" => integers(rows.map(|row| (self.firsts[index] + row) as i64).collect::<Vec<_>>()),
             "parent_name" => {
                 let kinds: Vec<u32> = values().map(|kind| known(kind).map_or(NO_FILE, |kind| kind as u32)).collect();
-                look_up(&self.names, &kinds)
+                look_up(&self.names, kinds)
             }
-            _ => integers(&values().collect::<Vec<_>>()),
+            _ => integers(values().collect::<Vec<_>>()),
         }
     }
 }

@@ -59,7 +59,7 @@ fn tally(calls: Option<i64>, bytes: Option<i64>, ns: Option<i64>) -> Tally {
 /// Everything in one run that can change. The job's own rows are in the order in which they are shown.
 fn items(job: &Job) -> Vec<(Scope, String, Tally)> {
     let patterns = FileGroups::of(job, FilesBy::Pattern);
-    let by_pattern = totals_by(job, |calls, _| calls.counts_for_job(job).then(|| patterns.group(calls.file)));
+    let by_pattern = totals_by(job, |calls| calls.counts_for_job(job).then(|| patterns.group(calls.file)));
     let (epochs, breakdown) = (epochs_of(&rank_epochs(job)), Breakdown::of(job));
     let mut io = IoTotals::default();
     by_pattern.iter().for_each(|(_, totals)| io.merge(totals));

@@ -40,7 +40,7 @@ table! {
 /// A row for each run in a trace, without its scaling.
 pub fn runs(name: &str, trace: &Trace) -> Result<Vec<Run>> {
     trace.map_runs(|id, job: &Job| {
-        let (io, bandwidth) = (job_totals(job), bandwidth_rows(job, GroupBy::Job, None).1.pop().map(|(_, row)| row));
+        let (io, bandwidth) = (job_totals(job), bandwidth_rows(job, GroupBy::Job).pop().map(|(_, row)| row));
         Ok(Run {
             run: id.map_or_else(|| name.into(), |id| format!("{name} ({id})")),
             ranks: job.ranks().len() as i64,

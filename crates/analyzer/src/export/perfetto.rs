@@ -9,7 +9,7 @@ use std::io::Write;
 use std::path::Path;
 
 use dft_formats::chrome::EXPORT_OPENING;
-use dft_model::{Error, Map, Progress, Result, known};
+use dft_model::{Error, Map, Progress, Result};
 use rayon::prelude::*;
 use serde_json::json;
 
@@ -162,8 +162,8 @@ impl Exporter<'_> {
                 out.extend([if out.ends_with('{') { "" } else { "," }, key, value]);
             }
         };
-        chunk.file_at(row).into_iter().for_each(|file| add(r#""file":"#, &self.files[file as usize]));
-        known(chunk.bytes[row]).into_iter().for_each(|bytes| add(r#""bytes":"#, digits.format(bytes)));
+        chunk.file.get(row).into_iter().for_each(|file| add(r#""file":"#, &self.files[file as usize]));
+        chunk.bytes.at(row).into_iter().for_each(|bytes| add(r#""bytes":"#, digits.format(bytes)));
         chunk.offset.get(row).into_iter().for_each(|offset| add(r#""offset":"#, digits.format(offset)));
         out.push_str("}}");
     }

@@ -3,25 +3,25 @@
 use dft_model::{Layer, Set};
 
 use super::{Evidence, Finding, layers_of};
-use crate::io::{IoTotals, totals_by};
+use crate::io::{FileSums, IoTotals, totals_by};
 use crate::units::{bytes, duration};
 
 /// Waiting for the slowest rank's POSIX calls is the storage's doing. What MPI-IO takes beyond that is its own.
 pub(super) fn mpiio_overhead(&Evidence { job, .. }: &Evidence) -> Option<Finding> {
     layers_of(job).find(|&layer| layer == Layer::Mpiio)?;
-    let by_file = totals_by(job, |calls, _| Some((calls.file?, calls.layer)));
-    let (mut above, mut below, mut files) = (IoTotals::default(), IoTotals::default(), Set::new());
-    for layers in by_file.chunk_by(|a, b| a.0.0 == b.0.0) {
-        let of = |wanted| layers.iter().find(|((_, layer), _)| *layer == wanted);
-        if let (Some(((file, _), mpiio)), Some((_, posix))) = (of(Layer::Mpiio), of(Layer::Posix)) {
-            above.merge(mpiio);
-            below.merge(posix);
-            files.insert(*file);
+    let by_file = FileSums::by_file(job, |calls| calls.file.and(Some(calls.layer as u32))).map(|sums| sums);
+    let (mut above, mut below, mut files) = (IoTotals::default(), IoTotals::default(), Set::<u32>::new());
+    for layers in by_file.iter().flat_map(|sums| sums.chunk_by(|a, b| a.file == b.file)) {
+        let of = |layer: Layer| layers.iter().find(|sum| sum.part == layer as u32);
+        if let (Some(mpiio), Some(posix)) = (of(Layer::Mpiio), of(Layer::Posix)) {
+            above.merge(&mpiio.io);
+            below.merge(&posix.io);
+            files.extend(posix.file);
         }
     }
     let is_below = |layer, file: Option<u32>| layer == Layer::Posix && file.is_some_and(|file| files.contains(&file));
     let rank_of = job.per_thread(|thread| job.rank(thread));
-    let by_rank = totals_by(job, |calls, _| is_below(calls.layer, calls.file).then(|| rank_of[calls.thread as usize]));
+    let by_rank = totals_by(job, |calls| is_below(calls.layer, calls.file).then(|| rank_of[calls.thread as usize]));
 
     let moved = below.data().bytes.get().filter(|&moved| moved > 0)?;
     let ranks = job.ranks().len().max(1) as i64;

@@ -87,7 +87,7 @@ pub struct Evidence<'a> {
 impl<'a> Evidence<'a> {
     pub fn of(job: &'a Job) -> Self {
         let ranks = job.per_thread(|thread| job.rank(thread));
-        let io_by_rank = totals_by(job, |calls, _| calls.counts_for_job(job).then(|| ranks[calls.thread as usize]));
+        let io_by_rank = totals_by(job, |calls| calls.counts_for_job(job).then(|| ranks[calls.thread as usize]));
         let (rank_epochs, access, breakdown) = (rank_epochs(job), access_stats(job), Breakdown::of(job));
         let mut io = IoTotals::default();
         io_by_rank.iter().for_each(|(_, totals)| io.merge(totals));

@@ -84,9 +84,9 @@ impl Loading {
         let batch = job.kinds.iter().position(|kind| (&*kind.cat, &*kind.name) == ("data", "batch"))? as u32;
         let parts = job.map_chunks(|chunk| {
             let (mut times, mut waiting, mut hint) = (Map::<(u32, u32), i64>::default(), Set::new(), 0);
-            for (row, (&kind, &thread)) in chunk.kind.iter().zip(&chunk.thread).enumerate() {
+            for (row, (kind, thread)) in chunk.kind.iter().zip(chunk.thread.iter()).enumerate() {
                 if kind == batch {
-                    *times.entry((job.epochs.slot(chunk, row, &mut hint), thread)).or_default() += chunk.dur[row];
+                    *times.entry((job.epochs.slot(chunk, row, &mut hint), thread)).or_default() += chunk.dur.at(row);
                 } else if job.roles.get(kind) == Some(Role::Wait) {
                     waiting.insert(thread);
                 }

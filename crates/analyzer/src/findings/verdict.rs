@@ -50,7 +50,7 @@ impl Verdict {
             .map(|ns| (ns, "I/O", if hides { "the average rank did I/O without computing for" } else { IN_CALLS }));
         // In a collective call most ranks wait for a few, and the layers below show only those few.
         let stacked = (!hides && layers_of(job).any(|layer| !layer.counts_for_job()))
-            .then(|| totals_by(job, |calls, _| (!calls.layer.counts_for_job()).then_some(calls.layer)));
+            .then(|| totals_by(job, |calls| (!calls.layer.counts_for_job()).then_some(calls.layer)));
         let in_libraries = stacked.into_iter().flatten().filter_map(|(_, totals)| {
             let mean = totals.all().ns.get()? / job.ranks().len().max(1) as i64;
             Some((mean.min(job.wall_ns()?), "I/O", IN_CALLS))

@@ -8,25 +8,6 @@ use dft_model::{Error, Recording, Result};
 
 use super::Inputs;
 
-/// A format, as its name.
-pub(super) mod by_name {
-    use dft_model::Format;
-    use serde::de::Error;
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    use crate::inputs::formats;
-    use crate::store::Stores;
-
-    pub fn serialize<S: Serializer>(format: &&dyn Format, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(format.name())
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<&'static dyn Format, D::Error> {
-        let name = <&str>::deserialize(deserializer)?;
-        formats().chain([&Stores as &dyn Format]).find(|it| it.name() == name).ok_or_else(|| D::Error::custom(name))
-    }
-}
-
 impl Inputs {
     pub(crate) fn for_elsewhere(&self) -> Result<Self> {
         if self.files.iter().all(|input| input.path.is_absolute()) {

@@ -12,9 +12,9 @@ use flate2::bufread::MultiGzDecoder;
 use rayon::prelude::*;
 use walkdir::WalkDir;
 
-use super::{Input, Inputs, formats};
+use super::{Input, Inputs, STORE, formats};
 use crate::output::UNFINISHED;
-use crate::store::{Store, Stores};
+use crate::store::Store;
 
 const HEAD_BYTES: u64 = 16 << 10;
 const GLOB_CHARACTERS: [char; 3] = ['*', '?', '['];
@@ -184,7 +184,7 @@ fn probe(path: &Path) -> std::io::Result<Result<Input, String>> {
     crc.update(&metadata.len().to_le_bytes());
     Ok(Ok(Input {
         path: path.into(),
-        format,
+        format: format.name(),
         bytes: metadata.len(),
         identity,
         is_export,
@@ -197,7 +197,7 @@ fn probe_store(folder: &Path) -> Result<Input> {
     let (store, metadata) = (Store::open(folder)?, folder.metadata().map_err(Error::io(folder))?);
     Ok(Input {
         path: folder.into(),
-        format: &Stores,
+        format: STORE,
         bytes: store.bytes(),
         identity: (metadata.dev(), metadata.ino()),
         is_export: false,

@@ -10,7 +10,10 @@ use dft_model::{EventChunk, Format, Problem, Recording, Request, Result, Set, wi
 use dft_pfw_reader::Pfw;
 use serde::{Deserialize, Serialize};
 
-use crate::store::{self, Store, Stores};
+use crate::store::{self, Store};
+
+/// What stands for the format of an input that is a store.
+const STORE: &str = "store";
 
 /// In the order in which they are asked to recognise a file.
 fn formats() -> impl Iterator<Item = &'static dyn Format> {
@@ -21,8 +24,9 @@ fn formats() -> impl Iterator<Item = &'static dyn Format> {
 pub struct Input {
     #[serde(with = "wire::path")]
     pub path: PathBuf,
-    #[serde(with = "elsewhere::by_name")]
-    pub format: &'static dyn Format,
+    /// The name of a [`Format`], or `store`.
+    #[serde(with = "wire::label")]
+    pub format: wire::Label,
     pub bytes: u64,
     identity: (u64, u64),
     is_export: bool,
@@ -59,7 +63,7 @@ impl Inputs {
     }
 
     pub fn paths_of(&self, format: &dyn Format) -> Vec<PathBuf> {
-        let of_format = self.files.iter().filter(|input| input.format.name() == format.name());
+        let of_format = self.files.iter().filter(|input| input.format == format.name());
         of_format.map(|input| self.locate(input)).collect()
     }
 
@@ -102,6 +106,6 @@ impl Inputs {
 
 impl Input {
     fn is_store(&self) -> bool {
-        self.format.name() == Stores.name()
+        self.format == STORE
     }
 }

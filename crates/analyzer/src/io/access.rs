@@ -5,7 +5,7 @@
 use dft_model::{EventChunk, NULL, Op, known};
 
 use super::job_ops;
-use crate::grouping::{Bucket, map_groups};
+use crate::grouping::{Bucket, Item, Sealed, map_groups};
 use crate::intervals::Spans;
 use crate::job::Job;
 
@@ -42,6 +42,23 @@ struct Move {
     opened: bool,
 }
 
+impl Item for Move {
+    type Numbers = [i64; 8];
+
+    #[inline]
+    fn to_numbers(self) -> Self::Numbers {
+        let flags = i64::from(self.write) | i64::from(self.opened) << 1;
+        let [calls, thread, file] = [self.calls, self.thread, self.file].map(i64::from);
+        [self.time, self.position, self.explicit, self.bytes, calls, thread, file, flags]
+    }
+
+    #[inline]
+    fn from_numbers([time, position, explicit, bytes, calls, thread, file, flags]: Self::Numbers) -> Self {
+        let [calls, thread, file] = [calls, thread, file].map(|number| number as u32);
+        Self { time, position, explicit, bytes, calls, thread, file, write: flags & 1 != 0, opened: flags & 2 != 0 }
+    }
+}
+
 impl Move {
     fn start(&self) -> Option<i64> {
         known(self.explicit).or(Some(self.position).filter(|&position| position >= 0))
@@ -67,15 +84,15 @@ fn moves_of(
     chunk: &EventChunk,
     wanted: impl Fn(u32) -> bool,
     block_bits: u32,
-) -> Bucket<Move> {
+) -> Sealed<Move> {
     let mut bucket = Bucket::default();
     let mut latest = [usize::MAX; 256];
-    for (row, (&kind, &thread)) in chunk.kind.iter().zip(&chunk.thread).enumerate() {
+    for (row, (kind, thread)) in chunk.kind.iter().zip(chunk.thread.iter()).enumerate() {
         let Some(op @ (Op::Open | Op::Seek | Op::Read | Op::Write)) = ops[kind as usize] else { continue };
-        let Some(file) = chunk.file_at(row).filter(|&file| wanted(file) && chunk.failed[row] != Some(true)) else {
+        let Some(file) = chunk.file.get(row).filter(|&file| wanted(file) && chunk.failed[row] != Some(true)) else {
             continue;
         };
-        let (bytes, offset) = (chunk.bytes[row], chunk.offset.get(row).unwrap_or(NULL));
+        let (bytes, offset) = (chunk.bytes.at(row).unwrap_or(0), chunk.offset.get(row).unwrap_or(NULL));
         let latest = &mut latest[thread as usize % 256];
         let last =
             bucket.items_mut().get_mut(*latest).filter(|last: &&mut Move| (last.thread, last.file) == (thread, file));

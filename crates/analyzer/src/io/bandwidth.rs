@@ -7,10 +7,10 @@ use dft_model::table::{ArrayRef, Cell, RecordBatch, Row};
 use dft_model::{Layer, Op, named_enum, table};
 use rayon::prelude::*;
 
-use super::files::{FileGroups, FilesBy};
 use super::totals::Totals;
-use super::{IoCalls, Tally, for_each_untimed};
+use super::{FileGroups, FilesBy, IoCalls, Tally, for_each_untimed};
 use crate::Answer;
+use crate::busy::BusyTimes;
 use crate::grouping::{Bucket, map_groups};
 use crate::intervals::{Interval, Spans};
 use crate::job::Job;
@@ -166,26 +166,38 @@ impl Direction {
 }
 
 /// For each group, its reads and then its writes.
-fn directions(job: &Job, groups: usize, group: impl Fn(&IoCalls, &mut usize) -> Option<u32> + Sync) -> Vec<Direction> {
+fn directions(
+    job: &Job,
+    groups: usize,
+    latencies: bool,
+    group: impl Fn(&IoCalls, &mut usize) -> Option<u32> + Sync,
+) -> Vec<Direction> {
     let slot = |calls: &IoCalls, hint: &mut usize| Some(2 * group(calls, hint)? + u32::from(calls.op == Op::Write));
     let io: Vec<_> = job.kinds.iter().map(|kind| kind.io.filter(|(_, op)| op.moves_data())).collect();
     let counted = job.per_thread(|thread| job.process(thread).counted);
+    // Percentiles are of whole calls.
+    let busy =
+        if latencies { BusyTimes::uncut(2 * groups) } else { BusyTimes::new(job.span, job.event_count(), 2 * groups) };
     let scanned = job.map_chunks(|chunk| {
-        let moves_data = |&&kind: &&u32| io[kind as usize].is_some();
-        let (mut intervals, mut hint) = (Bucket::with_capacity(chunk.kind.iter().filter(moves_data).count()), 0);
+        let (mut intervals, mut hint) = (Bucket::with_capacity(chunk.len()), 0);
         let mut tallies = Totals::<_, Tally>::default();
-        for (row, (&kind, &thread)) in chunk.kind.iter().zip(&chunk.thread).enumerate() {
+        for (row, (kind, thread)) in chunk.kind.iter().zip(chunk.thread.iter()).enumerate() {
             let Some((layer, op)) = io[kind as usize] else { continue };
             let calls = IoCalls::of_event(chunk, row, layer, op);
             if let Some(slot) = slot(&calls, &mut hint) {
-                intervals.push(slot, job.aligned(chunk, row));
+                busy.push(&mut intervals, slot, job.aligned(chunk, row));
                 tallies.entry((slot, counted[thread as usize])).add(calls.calls, calls.bytes, calls.ns);
             }
         }
-        (intervals.sealed(2 * groups), tallies.rows)
+        (intervals.sealed(busy.cells()), tallies.rows)
     });
     let (intervals, tallies): (Vec<_>, Vec<_>) = scanned.into_iter().unzip();
-    let mut directions = map_groups(intervals, 2 * groups, |_, intervals| Direction::of(intervals));
+    let mut directions = match latencies {
+        true => map_groups(intervals, busy.cells(), |_, intervals| Direction::of(intervals)),
+        false => {
+            busy.lengths(intervals).into_iter().map(|busy_ns| Direction { busy_ns, ..Direction::default() }).collect()
+        }
+    };
     for ((slot, counted), tally) in tallies.iter().flatten() {
         let direction = &mut directions[*slot as usize];
         direction.timed.merge(tally);
@@ -201,13 +213,18 @@ fn directions(job: &Job, groups: usize, group: impl Fn(&IoCalls, &mut usize) -> 
     directions
 }
 
+/// The rows of [`bandwidth`] without their latencies, which cost the most, each with the number of its group.
+pub fn bandwidth_rows(job: &Job, by: GroupBy) -> Vec<(u32, Bandwidth)> {
+    keyed_rows(job, by, None, false).1
+}
+
 /// The keys of all groups, and a row for each that read or wrote, with the index of its key.
 ///
 /// Without a `layer`, rows hold job bytes, unless they are by layer.
-pub fn bandwidth_rows(job: &Job, by: GroupBy, layer: Option<Layer>) -> (ArrayRef, Vec<(u32, Bandwidth)>) {
+fn keyed_rows(job: &Job, by: GroupBy, layer: Option<Layer>, latencies: bool) -> (ArrayRef, Vec<(u32, Bandwidth)>) {
     let (groups, keys) = Groups::of(job, by);
     let stacked_too = by == GroupBy::Layer || layer.is_some();
-    let directions = directions(job, keys.len(), |calls, hint| {
+    let directions = directions(job, keys.len(), latencies, |calls, hint| {
         let counts = calls.counts_for_job(job) || stacked_too && !calls.layer.counts_for_job();
         let wanted = calls.op.moves_data() && counts && layer.is_none_or(|layer| layer == calls.layer);
         wanted.then(|| groups.group(job, calls, hint))
@@ -285,7 +302,7 @@ fn epoch_walls(job: &Job) -> Vec<i64> {
 }
 
 pub fn bandwidth(job: &Job, by: GroupBy, layer: Option<Layer>) -> Answer {
-    let (keys, rows) = bandwidth_rows(job, by, layer);
+    let (keys, rows) = keyed_rows(job, by, layer, true);
     let (groups, rows): (Vec<u32>, Vec<Bandwidth>) = rows.into_iter().unzip();
     let mut answer = Answer::of(&rows);
     if by != GroupBy::Job {

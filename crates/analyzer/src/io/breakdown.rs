@@ -1,6 +1,6 @@
 //! Calls by name, and reads and writes by size: one pass that the summary, findings and diffs share.
 
-use dft_model::{Op, known, table};
+use dft_model::{Op, table};
 use rayon::prelude::*;
 
 use super::{Tally, job_ops};
@@ -49,8 +49,8 @@ impl Breakdown {
         });
         let empty = || Self { kinds: vec![KindTotals::default(); job.kinds.len()], sizes: Default::default() };
         let folded = job.events.par_iter().fold(empty, |mut sums, chunk| {
-            for (row, &kind) in chunk.kind.iter().enumerate() {
-                let (bytes, ns) = (known(chunk.bytes[row]), Some(chunk.dur[row]));
+            for (row, kind) in chunk.kind.iter().enumerate() {
+                let (bytes, ns) = (chunk.bytes.at(row), Some(chunk.dur.at(row)));
                 let totals = &mut sums.kinds[kind as usize];
                 totals.all.add(Some(1), bytes, ns);
                 if chunk.failed[row] == Some(true) {

@@ -1,8 +1,12 @@
-use dft_model::{Layer, Text, table};
+use std::sync::Arc;
 
-use super::totals_by;
-use crate::Answer;
-use crate::job::Job;
+use dft_model::table::Row;
+use dft_model::{Layer, Result, Text, table};
+use dft_sql::{BATCH_ROWS, Batches, Pieces};
+
+use super::{FileSum, FileSums};
+use crate::Trace;
+use crate::tables::PIECE_ROWS;
 
 table! {
     /// The I/O of one process on one file through one layer, from events, aggregates or counters.
@@ -36,16 +40,20 @@ table! {
     }
 }
 
-pub fn file_io(job: &Job) -> Answer {
-    let totals = totals_by(job, |calls, _| Some((job.process_of(calls.thread) as u32, calls.file, calls.layer)));
-    let row = |&((index, file, layer), ref totals): &((u32, Option<u32>, Layer), super::IoTotals)| {
-        let process = &job.processes[index as usize];
+/// Some columns, in order of process, file and layer.
+pub(crate) fn pieces(trace: &Trace, columns: Vec<usize>) -> Result<Pieces> {
+    let job = trace.job()?;
+    let place = |calls: &super::IoCalls| Some((job.process_of(calls.thread) as u32, calls.layer as u32));
+    let sums = FileSums::of(&job, job.processes.len(), place);
+    let runs = sums.runs(PIECE_ROWS);
+    let row = move |index: usize, &FileSum { file, part, io: totals }: &FileSum| {
+        let process = &job.processes[index];
         FileIo {
-            process: (!process.shared).then_some(index.into()),
+            process: (!process.shared).then_some(index as i64),
             host: process.host.clone(),
             rank: process.rank.as_ref().map(|&(rank, _)| rank),
             file: file.map(|file| job.files.get(file).into()),
-            layer,
+            layer: Layer::ALL[part as usize],
             opens: totals.opens.get(),
             reads: totals.read.calls.get(),
             writes: totals.write.calls.get(),
@@ -56,5 +64,16 @@ pub fn file_io(job: &Job) -> Answer {
             meta_ns: totals.meta.ns.get(),
         }
     };
-    Answer::of_each(&totals, row)
+    let (count, shared) = (runs.len(), Arc::new((row, columns)));
+    let open = move |index: usize| {
+        let (shared, groups) = (Arc::clone(&shared), sums.read(&runs[index]).into_iter());
+        let mut sums = groups.flat_map(|(process, sums)| sums.into_iter().map(move |sum| (process, sum)));
+        let batches = std::iter::from_fn(move || {
+            let (row, columns) = &*shared;
+            let rows: Vec<FileIo> = sums.by_ref().take(BATCH_ROWS).map(|(process, sum)| row(process, &sum)).collect();
+            (!rows.is_empty()).then(|| Ok(FileIo::batch(&rows).project(columns).expect("columns of the table")))
+        });
+        Ok(Box::new(batches) as Batches)
+    };
+    Ok(Pieces { count, open: Arc::new(open) })
 }

@@ -1,24 +1,15 @@
 //! I/O by file, directory or name pattern.
 
 use std::cmp::Reverse;
-use std::path::Path;
+use std::ops::Range;
 
-use dft_model::{Set, Strings, named_enum, table};
+use dft_model::{Set, table};
 use rayon::prelude::*;
 
-use super::{AccessStats, IoTotals, access_stats, totals_by};
+use super::{AccessStats, FileGroups, FileSums, FilesBy, IoTotals, access_stats};
 use crate::grouping::map_runs;
 use crate::job::Job;
 use crate::units::ratio;
-
-named_enum! {
-    pub enum FilesBy {
-        File = "file",
-        Dir = "dir",
-        Pattern = "pattern",
-        Mount = "mount",
-    }
-}
 
 table! {
     /// The job's I/O on one file, most bytes first. `files('dir')` and `files('pattern')` sum over several files,
@@ -55,85 +46,36 @@ table! {
     }
 }
 
-/// A path with each number replaced by `#`. An extension such as `.h5` keeps its digits.
-pub fn name_pattern(path: &str) -> String {
-    let is_extension = |after: &str| after.starts_with(char::is_alphabetic) && after.len() <= 5 && !after.contains('/');
-    let (stem, extension) =
-        path.split_at(path.rfind('.').filter(|&dot| is_extension(&path[dot + 1..])).unwrap_or(path.len()));
-    let mut pattern = String::with_capacity(path.len());
-    let mut in_number = false;
-    for character in stem.chars() {
-        if !(in_number && character.is_ascii_digit()) {
-            pattern.push(if character.is_ascii_digit() { '#' } else { character });
-        }
-        in_number = character.is_ascii_digit();
-    }
-    pattern + extension
-}
-
-fn directory(path: &str) -> &str {
-    match path.trim_end_matches('/').rfind('/') {
-        Some(0) => "/",
-        Some(slash) => &path[..slash],
-        None if path.starts_with('/') => "/",
-        None => ".",
-    }
-}
-
-/// Numbers the files, directories or patterns. One more group holds calls without a file.
-pub(crate) struct FileGroups {
-    /// None where each file is its own group.
-    coarser: Option<(Strings, Vec<u32>)>,
-    unknown: u32,
-}
-
-impl FileGroups {
-    pub fn of(job: &Job, by: FilesBy) -> Self {
-        let mut names = Strings::default();
-        let of_file: Vec<u32> = match by {
-            FilesBy::File => return Self { coarser: None, unknown: job.files.len() as u32 },
-            FilesBy::Dir => job.files.iter().map(|path| names.intern(directory(path))).collect(),
-            FilesBy::Pattern => job.files.iter().map(|path| names.intern(&name_pattern(path))).collect(),
-            FilesBy::Mount => {
-                let mounts: Set<&str> = job.darshan.mounts.iter().map(|mount| &*mount.mount).collect();
-                let mount =
-                    |path| Path::new(path).ancestors().filter_map(Path::to_str).find(|above| mounts.contains(above));
-                let known: Vec<_> = job.files.iter().map(|path| Some(names.intern(mount(path)?))).collect();
-                known.into_iter().map(|group| group.unwrap_or(names.len() as u32)).collect()
-            }
-        };
-        Self { unknown: names.len() as u32, coarser: Some((names, of_file)) }
-    }
-
-    pub fn count(&self) -> u32 {
-        self.unknown + 1
-    }
-
-    #[inline]
-    pub fn group(&self, file: Option<u32>) -> u32 {
-        file.map_or(self.unknown, |file| self.coarser.as_ref().map_or(file, |(_, of_file)| of_file[file as usize]))
-    }
-
-    pub fn name<'a>(&'a self, job: &'a Job, group: u32) -> Option<&'a str> {
-        (group != self.unknown).then(|| self.coarser.as_ref().map_or(&job.files, |(names, _)| names).get(group))
-    }
-}
-
 pub fn files(job: &Job, by: FilesBy) -> Vec<FileGroup> {
-    FileTotals::of(job, &access_stats(job)).by(by)
+    FileTotals::of(job, &access_stats(job)).first(&FileGroups::of(job, by), usize::MAX).0
 }
 
 /// Stands for totals that the input gives over all ranks.
 const ALL_RANKS: u32 = u32::MAX;
 
-/// A file and a rank's number, with their I/O.
-type FileTeam = ((Option<u32>, u32), IoTotals);
+struct OneFile {
+    file: Option<u32>,
+    io: IoTotals,
+    /// Where the numbers of the ranks that used it are listed.
+    teams: Range<u32>,
+}
+
+/// A file, and the ranks that used it.
+type Used<'a> = (&'a OneFile, &'a [u32]);
+
+/// Sorts the most bytes first, then the most time, and then by name.
+type Standing<'a> = (Reverse<(i64, Option<i64>)>, Option<&'a str>);
+
+fn standing<'a>(io: &IoTotals, name: Option<&'a str>) -> Standing<'a> {
+    (Reverse((io.read.bytes.or_zero().saturating_add(io.write.bytes.or_zero()), io.all().ns.get())), name)
+}
 
 /// What every grouping of files is made from.
 pub struct FileTotals<'a> {
     job: &'a Job,
     stats: &'a [AccessStats],
-    totals: Vec<FileTeam>,
+    /// Some files each, and the list of their ranks.
+    parts: Vec<(Vec<OneFile>, Vec<u32>)>,
     rank_count: i64,
 }
 
@@ -142,31 +84,69 @@ impl<'a> FileTotals<'a> {
         let (ranks, team_of_thread) = job.group_threads(|thread| job.rank(thread));
         let teams = job
             .per_thread(|thread| if job.process(thread).shared { ALL_RANKS } else { team_of_thread[thread as usize] });
-        let totals =
-            totals_by(job, |calls, _| calls.counts_for_job(job).then(|| (calls.file, teams[calls.thread as usize])));
-        Self { job, stats, totals, rank_count: ranks.iter().flatten().count() as i64 }
+        let sums = FileSums::by_file(job, |calls| calls.counts_for_job(job).then(|| teams[calls.thread as usize]));
+        let parts = sums.map(|sums| {
+            let (runs, mut end) = (|| sums.chunk_by(|a, b| a.file == b.file), 0);
+            let mut files = dft_memory::bulk(|| Vec::with_capacity(runs().count()));
+            for same in runs() {
+                let (mut io, start) = (IoTotals::default(), end);
+                same.iter().for_each(|sum| io.merge(&sum.io));
+                end += same.len() as u32;
+                files.push(OneFile { file: same[0].file, io, teams: start..end });
+            }
+            (files, sums.iter().map(|sum| sum.part).collect())
+        });
+        Self { job, stats, parts, rank_count: ranks.iter().flatten().count() as i64 }
     }
 
-    pub fn by(&self, by: FilesBy) -> Vec<FileGroup> {
+    fn used(&self) -> impl Iterator<Item = Used<'_>> {
+        self.parts.iter().flat_map(|(files, teams)| {
+            files.iter().map(|file| (file, &teams[file.teams.start as usize..file.teams.end as usize]))
+        })
+    }
+
+    /// Each file that has a path.
+    pub fn each(&self) -> impl Iterator<Item = (u32, &IoTotals, &AccessStats)> {
+        self.used().filter_map(|(one, _)| Some((one.file?, &one.io, &self.stats[one.file? as usize])))
+    }
+
+    /// The paths of the first `most` files that are `wanted`, in the order of the table, but only one of each group.
+    pub fn leaders(&self, groups: &FileGroups, wanted: impl Fn(&IoTotals) -> bool, most: usize) -> Vec<&'a str> {
+        let mut leaders: Vec<Option<Standing>> = vec![None; groups.count() as usize];
+        for (file, io, _) in self.each().filter(|(_, io, _)| wanted(io)) {
+            let (leader, own) =
+                (&mut leaders[groups.group(Some(file)) as usize], standing(io, Some(self.job.files.get(file))));
+            *leader = Some(leader.map_or(own, |leader| leader.min(own)));
+        }
+        let mut leaders: Vec<Standing> = leaders.into_iter().flatten().collect();
+        leaders.par_sort_unstable();
+        leaders.into_iter().filter_map(|(_, path)| path).take(most).collect()
+    }
+
+    /// The first `most` rows of the table, and how many it has.
+    pub fn first(&self, groups: &FileGroups, most: usize) -> (Vec<FileGroup>, usize) {
         let Self { job, stats, rank_count, .. } = *self;
-        let groups = FileGroups::of(job, by);
-        let mut totals: Vec<(u32, &FileTeam)> =
-            self.totals.par_iter().map(|row| (groups.group(row.0.0), row)).collect();
-        totals.par_sort_by_key(|&(group, _)| group);
-        let row = |rows: &[(u32, &FileTeam)]| {
-            let (mut io, mut access) = (IoTotals::default(), AccessStats::default());
-            let (mut files, mut shared_files) = (0, 0);
-            for of_file in rows.chunk_by(|a, b| a.1.0.0 == b.1.0.0) {
-                let (file, team) = of_file[0].1.0;
-                of_file.iter().for_each(|(_, (_, totals))| io.merge(totals));
-                file.into_iter().for_each(|file| access.merge(&stats[file as usize]));
-                files += 1;
-                shared_files += i64::from(of_file.len() > 1 || team == ALL_RANKS && rank_count > 1);
+        let mut used: Vec<(u32, Used)> = Vec::with_capacity(self.parts.iter().map(|(files, _)| files.len()).sum());
+        used.extend(self.used().map(|used| (groups.group(used.0.file), used)));
+        used.par_sort_by_key(|&(group, _)| group);
+        let total = |files: &[(u32, Used)]| {
+            let mut io = IoTotals::default();
+            files.iter().for_each(|(_, (one, _))| io.merge(&one.io));
+            io
+        };
+        let row = |used: &[(u32, Used)]| {
+            let (io, mut access, mut shared_files) = (total(used), AccessStats::default(), 0);
+            for (_, (one, teams)) in used {
+                one.file.into_iter().for_each(|file| access.merge(&stats[file as usize]));
+                shared_files += i64::from(teams.len() > 1 || *teams == [ALL_RANKS] && rank_count > 1);
             }
-            let mut teams: Vec<u32> = rows.iter().map(|(_, ((_, team), _))| *team).collect();
-            teams.sort_unstable();
-            teams.dedup();
-            let path = groups.name(job, rows[0].0);
+            let teams = || used.iter().flat_map(|(_, (_, teams))| *teams);
+            let team_count = if used.len() == 1 {
+                teams().count()
+            } else {
+                teams().fold(Set::new(), |mut seen, team| (seen.insert(team), seen).1).len()
+            };
+            let (path, files) = (groups.name(job, used[0].0), used.len() as i64);
             let placed = |value: i64| (access.calls > 0).then_some(value);
             FileGroup {
                 path: path.map(Into::into),
@@ -183,25 +163,22 @@ impl<'a> FileTotals<'a> {
                 writes: io.write.calls.get(),
                 opens: io.opens.get(),
                 io_ns: io.all().ns.get(),
-                ranks: Some(if teams.contains(&ALL_RANKS) { rank_count } else { teams.len() as i64 }),
+                ranks: Some(if teams().any(|&team| team == ALL_RANKS) { rank_count } else { team_count as i64 }),
                 shared_files: path.map(|_| shared_files),
                 access: placed(0).map(|_| access.label()),
                 sequential_share: ratio(Some(access.calls - access.jumps), Some(access.calls)),
             }
         };
         // Rows are large, so they are made in their final order and never moved.
-        let mut ranked = map_runs(
-            &totals,
-            |a, b| a.0 == b.0,
-            |rows| {
-                let mut io = IoTotals::default();
-                rows.iter().for_each(|(_, (_, totals))| io.merge(totals));
-                let weight = (io.read.bytes.or_zero() + io.write.bytes.or_zero(), io.all().ns.get());
-                ((Reverse(weight), groups.name(job, rows[0].0)), rows)
-            },
-        );
+        let mut ranked =
+            map_runs(&used, |a, b| a.0 == b.0, |used| (standing(&total(used), groups.name(job, used[0].0)), used));
+        let all = ranked.len();
+        if most < all {
+            ranked.select_nth_unstable_by(most, |a, b| a.0.cmp(&b.0));
+            ranked.truncate(most);
+        }
         ranked.par_sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        ranked.into_par_iter().map(|(_, rows)| row(rows)).collect()
+        (ranked.into_par_iter().map(|(_, used)| row(used)).collect(), all)
     }
 }
 
@@ -213,22 +190,5 @@ impl AccessStats {
             (true, false) => "strided",
             (true, true) => "random",
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn patterns_hide_numbers_but_not_extensions() {
-        assert_eq!(name_pattern("/d/n0012/img_345.jpg"), "/d/n#/img_#.jpg");
-        assert_eq!(name_pattern("part-7-of-8.h5"), "part-#-of-#.h5");
-        assert_eq!(name_pattern("/run.v2/out.0042"), "/run.v#/out.#");
-    }
-
-    #[test]
-    fn directories() {
-        assert_eq!(["/a/b/c", "/a", "a", "a/b/", "/"].map(directory), ["/a/b", "/", ".", "a", "/"]);
     }
 }

@@ -1,6 +1,6 @@
 //! Bytes over time and one more dimension: the rank, or the offset in one file.
 
-use dft_model::{Error, Layer, Op, Result, known, table};
+use dft_model::{Error, Layer, Op, Result, table};
 use rayon::prelude::*;
 
 use super::Heatmaps;
@@ -110,8 +110,8 @@ impl RankHeatmap {
         let parts = job.map_shares(|chunks| {
             let mut grid = empty();
             for chunk in chunks {
-                for (row, (&kind, &thread)) in chunk.kind.iter().zip(&chunk.thread).enumerate() {
-                    if let Some((op, bytes)) = ops[kind as usize].zip(known(chunk.bytes[row]))
+                for (row, (kind, thread)) in chunk.kind.iter().zip(chunk.thread.iter()).enumerate() {
+                    if let Some((op, bytes)) = ops[kind as usize].zip(chunk.bytes.at(row))
                         && !recorded.replaces(thread, kind)
                     {
                         grid.spread(rows[thread as usize], job.aligned(chunk, row), op, bytes);

@@ -1,6 +1,6 @@
 //! Darshan's heatmaps as a source of bytes over time, where its traced calls are missing or incomplete.
 
-use dft_model::{Heatmap, Layer, Map, Op, known};
+use dft_model::{Heatmap, Layer, Map, Op};
 
 use super::totals::is_stream;
 use crate::intervals::Interval;
@@ -55,10 +55,10 @@ impl<'a> Heatmaps<'a> {
         }
         let mut traced = Map::<Scope, i64>::default();
         for chunk in &job.events {
-            for (row, &kind) in chunk.kind.iter().enumerate() {
+            for (row, kind) in chunk.kind.iter().enumerate() {
                 if let Some((layer, Op::Read | Op::Write)) = job.kinds[kind as usize].io {
-                    let sum = traced.entry((source(chunk.thread[row]), layer)).or_default();
-                    *sum = sum.saturating_add(known(chunk.bytes[row]).unwrap_or(0));
+                    let sum = traced.entry((source(chunk.thread.at(row)), layer)).or_default();
+                    *sum = sum.saturating_add(chunk.bytes.at(row).unwrap_or(0));
                 }
             }
         }

@@ -40,7 +40,7 @@ pub fn latencies(job: &Job) -> Vec<Latency> {
     });
     let parts = job.map_chunks(|chunk| {
         let mut counts = [[0; 3]; LATENCY_LIMITS.len()];
-        for (&kind, &dur) in chunk.kind.iter().zip(&chunk.dur) {
+        for (kind, dur) in chunk.kind.iter().zip(chunk.dur.iter()) {
             let Some(op) = ops[kind as usize] else { continue };
             let class = least_class[64 - dur.max(0).leading_zeros() as usize];
             let next = LATENCY_LIMITS.get(class + 1).is_some_and(|&limit| limit <= dur);

@@ -1,14 +1,15 @@
 //! The I/O of each layer: its files, its calls by operation, and its commonest requests.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
 use dft_model::{AccessCounters, Layer, Map, Op, table};
 
 use super::counted::request_sizes_of;
-use super::totals::is_stream;
-use super::{Breakdown, IoCalls, IoTotals, RequestSize, totals_by};
+use super::totals::{Totals, is_stream};
+use super::{Breakdown, FileSum, FileSums, IoCalls, IoTotals, RequestSize};
 use crate::job::Job;
 
 /// As many as Darshan keeps for one record.
@@ -91,18 +92,28 @@ pub fn layer_request_sizes(job: &Job, layer: Layer) -> Vec<RequestSize> {
 }
 
 pub fn layer_io(job: &Job, breakdown: &Breakdown) -> Vec<LayerIo> {
-    let key = |calls: &IoCalls, _: &mut usize| {
-        (calls.counts_for_job(job) || !calls.layer.counts_for_job()).then_some((calls.layer, calls.file))
-    };
-    let row = |files: &[((Layer, Option<u32>), IoTotals)]| {
-        let (layer, mut io) = (files[0].0.0, IoTotals::default());
-        files.iter().for_each(|(_, totals)| io.merge(totals));
-        let named = || files.iter().filter(|((_, file), _)| file.is_some()).map(|(_, totals)| totals);
-        let all = Some(named().count() as i64).filter(|&count| count > 0);
-        let used = |how| {
-            let usage = |io: &&IoTotals| [io.read, io.write].map(|tally| tally.calls.or_zero() > 0) == how;
-            all.map(|_| named().filter(usage).count() as i64)
-        };
+    let layer =
+        |calls: &IoCalls| (calls.counts_for_job(job) || !calls.layer.counts_for_job()).then_some(calls.layer as u32);
+    // For each layer: its I/O, and how many of its files had no data moved, were only read, only written, and both.
+    let mut layers = BTreeMap::<u32, (IoTotals, [i64; 4])>::new();
+    let of_groups = FileSums::by_file(job, layer).map(|sums| {
+        let mut layers = Totals::<u32, (IoTotals, [i64; 4])>::default();
+        for FileSum { file, part, io } in sums {
+            let [was_read, was_written] = [io.read, io.write].map(|tally| usize::from(tally.calls.or_zero() > 0));
+            let (all, files) = layers.entry(part);
+            all.merge(&io);
+            files[was_read + 2 * was_written] += i64::from(file.is_some());
+        }
+        layers.rows
+    });
+    for (layer, (io, counts)) in of_groups.into_iter().flatten() {
+        let (all, files) = layers.entry(layer).or_default();
+        all.merge(&io);
+        *files = std::array::from_fn(|usage| files[usage] + counts[usage]);
+    }
+    let row = |(layer, (io, files)): (u32, (IoTotals, [i64; 4]))| {
+        let layer = Layer::ALL[layer as usize];
+        let all = Some(files.iter().sum()).filter(|&count: &i64| count > 0);
         let counters = || layer_counters(job, layer);
         let mut sizes = Map::<Option<u32>, i64>::default();
         for access in counters() {
@@ -120,9 +131,9 @@ pub fn layer_io(job: &Job, breakdown: &Breakdown) -> Vec<LayerIo> {
         LayerIo {
             layer,
             files: all,
-            read_only_files: used([true, false]),
-            write_only_files: used([false, true]),
-            read_write_files: used([true, true]),
+            read_only_files: all.and(Some(files[1])),
+            write_only_files: all.and(Some(files[2])),
+            read_write_files: all.and(Some(files[3])),
             bytes_read: io.read.bytes.get(),
             bytes_written: io.write.bytes.get(),
             reads: io.read.calls.get(),
@@ -144,7 +155,7 @@ pub fn layer_io(job: &Job, breakdown: &Breakdown) -> Vec<LayerIo> {
             collective_writes: counted(|access| access.write.collective),
         }
     };
-    totals_by(job, key).chunk_by(|a, b| a.0.0 == b.0.0).map(row).collect()
+    layers.into_iter().map(row).collect()
 }
 
 /// The job must have been read with all columns.

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use dft_model::{Error, Result, table};
 use rayon::prelude::*;
 
-use super::access::map_extents;
+use super::access::{Extent, map_extents};
 use super::job_totals;
 use crate::job::Job;
 use crate::{Answer, units};
@@ -34,7 +34,6 @@ table! {
 #[derive(Clone, Copy)]
 struct Read {
     time: i64,
-    file: u32,
     host: u32,
     start: i64,
     end: i64,
@@ -113,55 +112,102 @@ fn overlaps(reads: &[(u32, Read)]) -> Vec<Overlap> {
     overlaps
 }
 
-/// `reads` are in order of time. Files are looked at one by one first, which keeps each in the processor's cache.
-fn distances(reads: &[Read]) -> Distances {
-    let mut by_file: Vec<(u32, u32)> = reads.iter().zip(0..).map(|(read, now)| (read.file, now)).collect();
-    by_file.par_sort_unstable();
-    let numbered: Vec<(u32, Read)> = by_file.into_par_iter().map(|(_, now)| (now, reads[now as usize])).collect();
-    let mut all: Vec<Overlap> = numbered.par_chunk_by(|a, b| a.1.file == b.1.file).flat_map_iter(overlaps).collect();
-    drop(numbered);
-    all.par_sort_by_key(|overlap| overlap.now);
+/// When one read began, its file, its place among the reads of all files, and its host.
+type Turn = (i64, u32, u32, u32);
 
-    let mut result = Distances { footprint: 0, reuses: Vec::with_capacity(all.len()) };
-    let mut live = Fenwick(vec![0; reads.len()]);
-    let mut pending = all.iter().peekable();
-    for (now, read) in reads.iter().enumerate() {
+/// The reads of each file, and the order of them all.
+struct Reads {
+    of_files: Vec<Vec<Read>>,
+    order: Vec<Turn>,
+}
+
+impl Reads {
+    /// Reads of one moment are taken in order of their `path`.
+    fn new<P: Ord>(of_files: Vec<Vec<Read>>, path: impl Fn(u32) -> P + Sync) -> Self {
+        let mut order: Vec<Turn> = Vec::with_capacity(of_files.iter().map(Vec::len).sum());
+        for (reads, file) in of_files.iter().zip(0..) {
+            reads.iter().for_each(|read| order.push((read.time, file, order.len() as u32, read.host)));
+        }
+        order.par_sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| (path(a.1), a.2).cmp(&(path(b.1), b.2))));
+        Self { of_files, order }
+    }
+
+    /// The distances in each of some caches, given the cache of each host. Files are looked at one by one first,
+    /// which keeps each in the processor's own cache.
+    fn distances(&self, caches: usize, cache_of: impl Fn(u32) -> usize + Sync) -> Vec<Distances> {
+        // Reads are numbered by cache, and within each in order of time.
+        let mut firsts = vec![0; caches + 1];
+        self.order.iter().for_each(|&(.., host)| firsts[cache_of(host) + 1] += 1);
+        (0..caches).for_each(|cache| firsts[cache + 1] += firsts[cache]);
+        let (mut next, mut numbers) = (firsts.clone(), vec![0; self.order.len()]);
+        for &(_, _, place, host) in &self.order {
+            numbers[place as usize] = next[cache_of(host)];
+            next[cache_of(host)] += 1;
+        }
+        let (mut lengths, mut rest) = (vec![0; numbers.len()], &numbers[..]);
+        self.of_files
+            .iter()
+            .flatten()
+            .zip(&numbers)
+            .for_each(|(read, &now)| lengths[now as usize] = read.end - read.start);
+
+        let of_files = self.of_files.iter().filter_map(|reads| Some((rest.split_off(..reads.len())?, reads)));
+        let repeated: Vec<_> = of_files.filter(|(_, reads)| reads.len() > 1).collect();
+        let of_file = |(numbers, reads): (&[u32], &Vec<Read>)| {
+            let mut numbered: Vec<(u32, Read)> = numbers.iter().copied().zip(reads.iter().copied()).collect();
+            numbered.sort_unstable_by_key(|&(now, _)| now);
+            numbered.chunk_by(|a, b| cache_of(a.1.host) == cache_of(b.1.host)).flat_map(overlaps).collect::<Vec<_>>()
+        };
+        let mut all: Vec<Overlap> = repeated.into_par_iter().flat_map_iter(of_file).collect();
+        all.par_sort_by_key(|overlap| overlap.now);
+        let of_cache = |ends: &[u32]| {
+            let [from, to] = [ends[0], ends[1]].map(|end| all.partition_point(|overlap| overlap.now < end));
+            replay(ends[0], &lengths[ends[0] as usize..ends[1] as usize], &all[from..to])
+        };
+        firsts.par_windows(2).map(of_cache).collect()
+    }
+}
+
+/// Goes through the reads of one cache, which have these lengths and are numbered from `first`.
+fn replay(first: u32, lengths: &[i64], overlaps: &[Overlap]) -> Distances {
+    let mut result = Distances { footprint: 0, reuses: dft_memory::bulk(|| Vec::with_capacity(overlaps.len())) };
+    let (mut live, mut pending) = (Fenwick(vec![0; lengths.len()]), overlaps.iter().peekable());
+    for (now, &length) in lengths.iter().enumerate() {
         let mut reused = 0;
         while let Some(&Overlap { then, bytes, adjustment, .. }) =
-            pending.next_if(|overlap| overlap.now as usize == now)
+            pending.next_if(|it| (it.now - first) as usize == now)
         {
-            result.reuses.push((result.footprint + adjustment - live.sum_before(then as usize), bytes));
-            live.add(then as usize, -bytes);
+            let then = (then - first) as usize;
+            result.reuses.push((result.footprint + adjustment - live.sum_before(then), bytes));
+            live.add(then, -bytes);
             reused += bytes;
         }
-        live.add(now, read.end - read.start);
-        result.footprint += read.end - read.start - reused;
+        live.add(now, length);
+        result.footprint += length - reused;
     }
     result
 }
 
 pub fn reuse(job: &Job) -> Result<Answer> {
     let (hosts, host_of_thread) = job.group_threads(|thread| job.process(thread).host.clone());
-    let of_files = map_extents(job, |extents, _| extents);
-    let mut reads: Vec<Read> = Vec::new();
-    for (file, extents) in of_files.into_iter().enumerate() {
-        reads.extend(extents.into_iter().filter(|extent| !extent.write).filter_map(|extent| {
-            let (start, host) = (extent.offset?, host_of_thread[extent.thread as usize]);
-            Some(Read { time: extent.time, file: file as u32, host, start, end: start.saturating_add(extent.bytes) })
-        }));
-    }
-    if reads.is_empty() {
+    let of_files = map_extents(job, |extents, _| {
+        let read = |extent: &Extent| {
+            let (start, host) = (extent.offset.filter(|_| !extent.write)?, host_of_thread[extent.thread as usize]);
+            Some(Read { time: extent.time, host, start, end: start.saturating_add(extent.bytes) })
+        };
+        let mut reads = Vec::with_capacity(extents.iter().filter_map(read).count());
+        reads.extend(extents.iter().filter_map(read));
+        reads
+    });
+    let reads = Reads::new(of_files, |file| job.files.get(file));
+    if reads.order.is_empty() {
         return Err(Error::Missing(
             "reuse needs single reads with their files and sizes, and this trace has none".into(),
         ));
     }
-    reads.par_sort_by(|a, b| a.time.cmp(&b.time).then_with(|| job.files.get(a.file).cmp(job.files.get(b.file))));
-    let mut of_hosts = vec![Vec::new(); if hosts.len() > 1 { hosts.len() } else { 0 }];
-    if !of_hosts.is_empty() {
-        reads.iter().for_each(|read| of_hosts[read.host as usize].push(*read));
-    }
-    let (shared, local) = (distances(&reads), of_hosts.par_iter().map(|reads| distances(reads)).collect::<Vec<_>>());
-    let local = if local.is_empty() { std::slice::from_ref(&shared) } else { &local };
+    let shared = reads.distances(1, |_| 0).remove(0);
+    let local = (hosts.len() > 1).then(|| reads.distances(hosts.len(), |host| host as usize));
+    let local = local.as_deref().unwrap_or(std::slice::from_ref(&shared));
 
     let host_footprint = local.iter().map(|host| host.footprint).max().unwrap_or(0);
     let doubling =
@@ -177,7 +223,7 @@ pub fn reuse(job: &Job) -> Result<Answer> {
         (1..hits.len()).for_each(|index| hits[index] += hits[index - 1]);
         hits
     };
-    let placed: i64 = reads.iter().map(|read| read.end - read.start).sum();
+    let placed: i64 = reads.of_files.iter().flatten().map(|read| read.end - read.start).sum();
     let total = job_totals(job).read.bytes.or_zero().max(placed);
     let point = |((&cache_bytes, hit_bytes), shared_hits): ((&i64, i64), i64)| CachePoint {
         cache_bytes,
@@ -203,22 +249,30 @@ mod tests {
         for _ in 0..300 {
             let mut read = |time| {
                 let start = random.i64(0..40);
-                Read { time, file: random.u32(0..3), host: 0, start, end: start + random.i64(1..20) }
+                (random.usize(0..3), Read { time, host: random.u32(0..2), start, end: start + random.i64(1..20) })
             };
-            let reads: Vec<Read> = (0..30).map(&mut read).collect();
-            let (mut stack, mut expected) = (Vec::new(), Vec::new());
-            for byte in reads.iter().flat_map(|read| (read.start..read.end).map(|offset| (read.file, offset))) {
-                if let Some(place) = stack.iter().position(|&held| held == byte) {
-                    expected.push((stack.len() - place) as i64);
-                    stack.remove(place);
+            let (reads, mut of_files): (Vec<_>, _) = ((0..30).map(&mut read).collect(), vec![Vec::new(); 3]);
+            reads.iter().rev().for_each(|&(file, read)| of_files[file].push(read));
+            let ordered = Reads::new(of_files, |file| file);
+            for caches in [1, 2] {
+                for (cache, found) in ordered.distances(caches, |host| host as usize % caches).iter().enumerate() {
+                    let own = reads.iter().filter(|(_, read)| read.host as usize % caches == cache);
+                    let (mut stack, mut expected) = (Vec::new(), Vec::new());
+                    for byte in own.flat_map(|&(file, read)| (read.start..read.end).map(move |offset| (file, offset))) {
+                        if let Some(place) = stack.iter().position(|&held| held == byte) {
+                            expected.push((stack.len() - place) as i64);
+                            stack.remove(place);
+                        }
+                        stack.push(byte);
+                    }
+                    let each_byte = found
+                        .reuses
+                        .iter()
+                        .flat_map(|&(distance, bytes)| std::iter::repeat_n(distance, bytes as usize));
+                    assert_eq!(each_byte.collect::<Vec<_>>(), expected);
+                    assert_eq!(found.footprint, stack.len() as i64);
                 }
-                stack.push(byte);
             }
-            let found = distances(&reads);
-            let each_byte =
-                found.reuses.iter().flat_map(|&(distance, bytes)| std::iter::repeat_n(distance, bytes as usize));
-            assert_eq!(each_byte.collect::<Vec<_>>(), expected);
-            assert_eq!(found.footprint, stack.len() as i64);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The job's I/O over time.
 
-use dft_model::{Aggregate, Error, Op, Result, known, table};
+use dft_model::{Aggregate, Error, Op, Result, table};
 
 use super::{Heatmaps, job_ops, job_totals};
 use crate::Answer;
@@ -87,13 +87,13 @@ pub fn timeline(job: &Job, bins: Bins) -> Result<Answer> {
     let parts = job.map_shares(|chunks| {
         let mut activity = empty();
         for chunk in chunks {
-            for (row, &kind) in chunk.kind.iter().enumerate() {
+            for (row, kind) in chunk.kind.iter().enumerate() {
                 let Some(class) = ops[kind as usize].map(class) else { continue };
-                if heatmaps.replaces(chunk.thread[row], kind) {
+                if heatmaps.replaces(chunk.thread.at(row), kind) {
                     continue;
                 }
                 let mut starts_here = 1;
-                bins.spread(job.aligned(chunk, row), known(chunk.bytes[row]).unwrap_or(0), |bin, bytes, overlap| {
+                bins.spread(job.aligned(chunk, row), chunk.bytes.at(row).unwrap_or(0), |bin, bytes, overlap| {
                     let bin = &mut activity[bin];
                     bin.bytes[class] += bytes;
                     bin.calls[class] += std::mem::take(&mut starts_here);

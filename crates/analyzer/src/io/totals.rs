@@ -1,9 +1,12 @@
 //! Adds up I/O from events, aggregates and counters alike, so that every total works on every format.
 
+use std::hash::Hash;
+use std::sync::{Mutex, PoisonError};
+
 use dft_model::{EventChunk, Layer, Map, NULL, Op, known};
 use rayon::prelude::*;
 
-use crate::grouping::map_runs;
+use crate::grouping::Item;
 use crate::job::Job;
 
 /// A sum of nothing is 0, and a sum of nothing but unknown values is unknown.
@@ -60,6 +63,7 @@ impl Tally {
         self.ns.add(ns);
     }
 
+    #[inline]
     pub fn merge(&mut self, other: &Self) {
         self.calls.merge(other.calls);
         self.bytes.merge(other.bytes);
@@ -101,9 +105,10 @@ impl IoTotals {
 
     #[inline]
     pub fn add_event(&mut self, op: Op, chunk: &EventChunk, row: usize) {
-        self.add_op(op, Some(1), known(chunk.bytes[row]), Some(chunk.dur[row]));
+        self.add_op(op, Some(1), chunk.bytes.at(row), Some(chunk.dur.at(row)));
     }
 
+    #[inline]
     pub fn merge(&mut self, other: &Self) {
         self.read.merge(&other.read);
         self.write.merge(&other.write);
@@ -138,6 +143,39 @@ impl IoTotals {
     }
 }
 
+impl Item for IoTotals {
+    type Numbers = [i64; 10];
+
+    /// An empty sum is -1, where it takes no more room than its neighbours. Sums below that move down by one.
+    #[inline]
+    fn to_numbers(self) -> Self::Numbers {
+        let Self { read, write, meta, opens } = self;
+        let sums = [
+            read.calls,
+            read.bytes,
+            read.ns,
+            write.calls,
+            write.bytes,
+            write.ns,
+            meta.calls,
+            meta.bytes,
+            meta.ns,
+            opens,
+        ];
+        sums.map(|sum| if sum == Sum::EMPTY { -1 } else { sum.0.saturating_sub(i64::from(sum.0 < 0)) })
+    }
+
+    #[inline]
+    fn from_numbers(numbers: Self::Numbers) -> Self {
+        let sums =
+            numbers.map(
+                |number| if number == -1 { Sum::EMPTY } else { Sum(number + i64::from(number < 0 && number != NULL)) },
+            );
+        let [read, write, meta] = [0, 3, 6].map(|at| Tally { calls: sums[at], bytes: sums[at + 1], ns: sums[at + 2] });
+        Self { read, write, meta, opens: sums[9] }
+    }
+}
+
 /// One I/O event, or the calls of one operation that an aggregate or a counter sums.
 pub struct IoCalls<'a> {
     pub thread: u32,
@@ -151,10 +189,10 @@ pub struct IoCalls<'a> {
 }
 
 impl<'a> IoCalls<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn of_event(chunk: &'a EventChunk, row: usize, layer: Layer, op: Op) -> Self {
-        let (file, bytes, ns) = (chunk.file_at(row), known(chunk.bytes[row]), Some(chunk.dur[row]));
-        Self { thread: chunk.thread[row], file, layer, op, calls: Some(1), bytes, ns, event: Some((chunk, row)) }
+        let (file, bytes, ns) = (chunk.file.get(row), chunk.bytes.at(row), Some(chunk.dur.at(row)));
+        Self { thread: chunk.thread.at(row), file, layer, op, calls: Some(1), bytes, ns, event: Some((chunk, row)) }
     }
 
     /// Whether these are job bytes: not in a layer stacked on another, and not on a stream such as `<STDOUT>`.
@@ -210,48 +248,53 @@ pub fn for_each_untimed(job: &Job, mut visit: impl FnMut(&IoCalls)) {
     }
 }
 
-/// Totals for each value of `key`, sorted by it. `key` also gets a hint that carries over between events.
-pub fn totals_by<K>(job: &Job, key: impl Fn(&IoCalls, &mut usize) -> Option<K> + Sync) -> Vec<(K, IoTotals)>
-where
-    K: Copy + Ord + std::hash::Hash + Send + Sync,
-{
+/// Works on the totals for each value of `key`: those of each chunk of events, and last those without exact times.
+pub(super) fn map_totals<K: Copy + Eq + Hash, R: Send>(
+    job: &Job,
+    key: impl Fn(&IoCalls) -> Option<K> + Sync,
+    work: impl Fn(&[(K, IoTotals)]) -> R + Sync,
+) -> Vec<R> {
     let io: Vec<_> = job.kinds.iter().map(|kind| kind.io).collect();
     let counted = job.per_thread(|thread| job.process(thread).counted);
-    let parts = job.map_shares(|chunks| {
-        let (mut all, mut totals, mut hint) = (Totals::<K, IoTotals>::default(), Totals::<K, IoTotals>::default(), 0);
-        for chunk in chunks {
-            for (row, (&kind, &thread)) in chunk.kind.iter().zip(&chunk.thread).enumerate() {
-                let Some((layer, op)) = io[kind as usize].filter(|_| !counted[thread as usize]) else { continue };
-                let calls = IoCalls::of_event(chunk, row, layer, op);
-                if let Some(key) = key(&calls, &mut hint) {
-                    totals.entry(key).add(&calls);
+    let mut results: Vec<R> = (job.events.par_iter())
+        .map_init(Totals::<K, IoTotals>::default, |totals, chunk| {
+            dft_memory::scattered();
+            totals.clear();
+            for (_, rows) in chunk.thread.runs().filter(|&(thread, _)| !counted[thread as usize]) {
+                for row in rows {
+                    let Some((layer, op)) = io[chunk.kind.at(row) as usize] else { continue };
+                    let calls = IoCalls::of_event(chunk, row, layer, op);
+                    if let Some(key) = key(&calls) {
+                        totals.entry(key).add(&calls);
+                    }
                 }
             }
-            // In loops of their own, the cache misses of many keys overlap.
-            let places: Vec<usize> = totals.rows.iter().map(|&(key, _)| all.place(key)).collect();
-            // A plain write first, since spilled pages that are read first are slow to change.
-            places.iter().zip(&totals.rows).for_each(|(&place, &(key, _))| all.rows[place].0 = key);
-            places.into_iter().zip(totals.rows.drain(..)).for_each(|(place, (_, sum))| all.rows[place].1.merge(&sum));
-            totals.index.clear();
-        }
-        all.rows
-    });
+            work(&totals.rows)
+        })
+        .collect();
     let mut untimed = Totals::<K, IoTotals>::default();
-    for_each_untimed(job, |calls| key(calls, &mut 0).into_iter().for_each(|key| untimed.entry(key).add(calls)));
+    for_each_untimed(job, |calls| key(calls).into_iter().for_each(|key| untimed.entry(key).add(calls)));
+    results.push(work(&untimed.rows));
+    results
+}
 
-    let mut order: Vec<(K, &IoTotals)> =
-        parts.iter().flatten().chain(&untimed.rows).map(|(key, totals)| (*key, totals)).collect();
-    order.par_sort_unstable_by_key(|&(key, _)| key);
-    let sum = |same: &[(K, &IoTotals)]| {
-        let mut sum = *same[0].1;
-        same[1..].iter().for_each(|(_, totals)| sum.merge(totals));
-        (same[0].0, sum)
-    };
-    map_runs(&order, |a, b| a.0 == b.0, sum)
+/// Totals for each value of `key`, sorted by it. For keys that are far fewer than a job's files can be.
+pub fn totals_by<K>(job: &Job, key: impl Fn(&IoCalls) -> Option<K> + Sync) -> Vec<(K, IoTotals)>
+where
+    K: Copy + Ord + Hash + Send + Sync,
+{
+    let all = Mutex::new(Totals::<K, IoTotals>::default());
+    map_totals(job, key, |totals| {
+        let mut all = all.lock().unwrap_or_else(PoisonError::into_inner);
+        totals.iter().for_each(|(key, io)| all.entry(*key).merge(io));
+    });
+    let mut rows = all.into_inner().unwrap_or_else(PoisonError::into_inner).rows;
+    rows.sort_unstable_by_key(|&(key, _)| key);
+    rows
 }
 
 pub fn job_totals(job: &Job) -> IoTotals {
-    totals_by(job, |calls, _| calls.counts_for_job(job).then_some(())).pop().unwrap_or_default().1
+    totals_by(job, |calls| calls.counts_for_job(job).then_some(())).pop().unwrap_or_default().1
 }
 
 /// Sums by key, for keys that mostly come in runs.
@@ -267,13 +310,18 @@ impl<K, T> Default for Totals<K, T> {
     }
 }
 
-impl<K: Copy + Eq + std::hash::Hash, T: Default> Totals<K, T> {
+impl<K: Copy + Eq + Hash, T: Default> Totals<K, T> {
     #[inline(always)]
     pub fn entry(&mut self, key: K) -> &mut T {
         if self.rows.get(self.last).is_none_or(|(last, _)| *last != key) {
             self.last = self.place(key);
         }
         &mut self.rows[self.last].1
+    }
+
+    fn clear(&mut self) {
+        self.rows.clear();
+        self.index.clear();
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ mod loops;
 
 use std::cmp::Reverse;
 
-use dft_model::{Error, Op, Result, known, table};
+use dft_model::{Error, Op, Result, table};
 use loops::{Call, Loop};
 use rayon::prelude::*;
 
@@ -100,12 +100,12 @@ fn performer(job: &Job) -> impl Fn(u32, u32) -> Option<u32> + Sync {
 fn longest_threads(job: &Job, is_marker: Option<&[bool]>, process: Option<usize>) -> Vec<u32> {
     let (performer, mut extents) = (performer(job), vec![(i64::MAX, i64::MIN); job.threads.len()]);
     for chunk in &job.events {
-        for (row, &kind) in chunk.kind.iter().enumerate() {
+        for (row, kind) in chunk.kind.iter().enumerate() {
             if let Some(thread) =
-                performer(chunk.thread[row], kind).filter(|_| is_marker.is_none_or(|it| it[kind as usize]))
+                performer(chunk.thread.at(row), kind).filter(|_| is_marker.is_none_or(|it| it[kind as usize]))
             {
                 let (first, last) = &mut extents[thread as usize];
-                (*first, *last) = (chunk.start[row].min(*first), chunk.start[row].max(*last));
+                (*first, *last) = (chunk.start.at(row).min(*first), chunk.start.at(row).max(*last));
             }
         }
     }
@@ -125,15 +125,15 @@ fn calls_of(job: &Job, thread: u32) -> Vec<Call> {
     let (performer, ops) = (performer(job), job_ops(job));
     let mut calls = Vec::new();
     for chunk in &job.events {
-        for (row, &kind) in
-            chunk.kind.iter().enumerate().filter(|&(row, &kind)| performer(chunk.thread[row], kind) == Some(thread))
+        for (row, kind) in
+            chunk.kind.iter().enumerate().filter(|&(row, kind)| performer(chunk.thread.at(row), kind) == Some(thread))
         {
             let (start, end) = job.aligned(chunk, row);
             calls.push(Call {
                 start,
                 end,
                 kind,
-                opened: chunk.file_at(row).filter(|_| ops[kind as usize] == Some(Op::Open)),
+                opened: chunk.file.get(row).filter(|_| ops[kind as usize] == Some(Op::Open)),
             });
         }
     }
@@ -189,20 +189,20 @@ fn measure(job: &Job, windows: &[Interval]) -> (Vec<Iteration>, i64) {
     };
     let (mut rows, ops): (Vec<_>, _) = (windows.iter().enumerate().map(row).collect(), job_ops(job));
     for chunk in &job.events {
-        for (index, op) in chunk.kind.iter().enumerate().filter_map(|(index, &kind)| Some((index, ops[kind as usize]?)))
+        for (index, op) in chunk.kind.iter().enumerate().filter_map(|(index, kind)| Some((index, ops[kind as usize]?)))
         {
             let (start, _) = job.aligned(chunk, index);
             let after = windows.partition_point(|window| window.0 <= start);
             let Some(row) = after.checked_sub(1).filter(|&at| start <= windows[at].1).map(|at| &mut rows[at]) else {
                 continue;
             };
-            (row.io_calls, row.io_ns) = (row.io_calls + 1, row.io_ns.saturating_add(chunk.dur[index]));
+            (row.io_calls, row.io_ns) = (row.io_calls + 1, row.io_ns.saturating_add(chunk.dur.at(index)));
             let bytes = match op {
                 Op::Read => row.bytes_read.as_mut(),
                 Op::Write => row.bytes_written.as_mut(),
                 _ => None,
             };
-            bytes.into_iter().for_each(|sum| *sum = sum.saturating_add(known(chunk.bytes[index]).unwrap_or(0)));
+            bytes.into_iter().for_each(|sum| *sum = sum.saturating_add(chunk.bytes.at(index).unwrap_or(0)));
         }
     }
     (rows, typical)

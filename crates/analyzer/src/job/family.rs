@@ -26,12 +26,9 @@ fn extents(recording: &Recording) -> Vec<(u32, Interval)> {
     let extents = recording.events.par_iter().flat_map_iter(|chunk| {
         dft_memory::scattered();
         let mut extents: Map<u32, (i64, i64)> = Map::default();
-        let mut first = 0;
-        for same in chunk.thread.chunk_by(u32::eq) {
-            let extent = extents.entry(same[0]).or_insert((i64::MAX, i64::MIN));
-            let rows = first..first + same.len();
-            first = rows.end;
-            *extent = rows.fold(*extent, |(start, end), row| (start.min(chunk.start[row]), end.max(chunk.end(row))));
+        for (thread, rows) in chunk.thread.runs() {
+            let extent = extents.entry(thread).or_insert((i64::MAX, i64::MIN));
+            *extent = rows.fold(*extent, |(start, end), row| (start.min(chunk.start.at(row)), end.max(chunk.end(row))));
         }
         extents
     });

@@ -87,8 +87,8 @@ impl Sieve {
 }
 
 fn flags(chunk: &EventChunk, kinds: &[Kind], keep: impl Fn(u32, Option<i64>, Target) -> bool) -> Vec<bool> {
-    let target = |row: usize| Target::of(&kinds[chunk.kind[row] as usize], chunk.file_at(row));
-    (0..chunk.len()).map(|row| keep(chunk.thread[row], Some(chunk.start[row]), target(row))).collect()
+    let target = |row: usize| Target::of(&kinds[chunk.kind.at(row) as usize], chunk.file.get(row));
+    (0..chunk.len()).map(|row| keep(chunk.thread.at(row), Some(chunk.start.at(row)), target(row))).collect()
 }
 
 impl Job {

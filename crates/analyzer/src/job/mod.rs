@@ -170,10 +170,10 @@ impl Job {
     }
 
     /// When an event ran, on the aligned clock.
-    #[inline]
+    #[inline(always)]
     pub fn aligned(&self, chunk: &EventChunk, row: usize) -> Interval {
-        let offset = self.clock_offsets[chunk.thread[row] as usize];
-        (chunk.start[row] - offset, chunk.end(row) - offset)
+        let offset = self.clock_offsets[chunk.thread.at(row) as usize];
+        (chunk.start.at(row) - offset, chunk.end(row) - offset)
     }
 
     pub fn steps(&self) -> &StepWindows {

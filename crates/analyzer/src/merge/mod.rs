@@ -6,7 +6,7 @@ use std::io::Write;
 use std::ops::Range;
 use std::path::Path;
 
-use dft_model::{Columns, Error, EventChunk, Result};
+use dft_model::{Column, Columns, Error, EventChunk, Result};
 use dft_pfw_reader::Writer;
 use libdeflater::{CompressionLvl, Compressor};
 use order::TimeOrder;
@@ -38,8 +38,8 @@ pub fn merge(trace: &Trace, output: &Path) -> Result<Merged> {
         let (job, notes) = converted.map_or((job, Vec::new()), |(job, notes)| (job.into(), notes));
         let writer = Writer::new(&job);
         let side_lines = writer.side_lines();
-        let side_times: Vec<i64> = side_lines.iter().map(|line| line.time_ns).collect();
-        let lists = [&side_times[..]].into_iter().chain(job.events.iter().map(|chunk| &chunk.start[..]));
+        let side_times: Column<i64> = side_lines.iter().map(|line| line.time_ns).collect();
+        let lists = [&side_times].into_iter().chain(job.events.iter().map(|chunk| &chunk.start));
         let (header, order) = rayon::join(|| writer.header(), || TimeOrder::new(lists.collect(), BLOCK_LINES));
         let header = if is_converted { with_sources(header, trace.inputs()) } else { header };
         let compress = output.extension().is_some_and(|extension| extension == "gz");
@@ -56,11 +56,11 @@ pub fn merge(trace: &Trace, output: &Path) -> Result<Merged> {
         let make = |batch: Range<usize>| {
             let mut rows = order.rows_in(batch.clone());
             let side = if rows.first().is_some_and(|&(list, _)| list == 0) { rows.remove(0).1 } else { &[] };
-            let side_times: Vec<i64> = side.iter().map(|&row| side_times[row as usize]).collect();
+            let side_times = side_times.take(side);
             let copies = rows.par_iter().inspect(|_| dft_memory::scattered());
             let chunks: Vec<EventChunk> = copies.map(|&(list, rows)| job.events[list - 1].take(rows)).collect();
-            let lists: Vec<&[i64]> =
-                [&side_times].into_iter().chain(chunks.iter().map(|it| &it.start)).map(Vec::as_slice).collect();
+            let lists: Vec<_> =
+                [&side_times].into_iter().chain(chunks.iter().map(|it| &it.start)).map(Column::all).collect();
             let block = |encoder: &mut Encoder, index| {
                 encoder.encode(|text| {
                     for line in order.block(index, &lists) {

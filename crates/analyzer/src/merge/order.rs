@@ -1,7 +1,9 @@
 //! Puts the rows of many lists in order of time, one block at a time, without ever sorting them all.
 
+use std::borrow::Cow;
 use std::ops::{Range, RangeInclusive};
 
+use dft_model::Column;
 use rayon::prelude::*;
 
 /// One in this many rows is looked at to choose where blocks end.
@@ -14,7 +16,7 @@ pub(super) struct TimeOrder<'a> {
 }
 
 struct List<'a> {
-    times: &'a [i64],
+    times: &'a Column<i64>,
     /// In order of time.
     rows: Vec<u32>,
     span: (i64, i64),
@@ -28,19 +30,19 @@ pub(super) struct Line {
 }
 
 impl<'a> TimeOrder<'a> {
-    pub fn new(lists: Vec<&'a [i64]>, block_lines: usize) -> Self {
-        let sorted = |times: &'a [i64]| {
-            let rows = dft_memory::bulk(|| rows_by_time(times));
-            let time = |row: Option<&u32>| row.map_or(i64::MIN, |&row| times[row as usize]);
+    pub fn new(lists: Vec<&'a Column<i64>>, block_lines: usize) -> Self {
+        let sorted = |times: &'a Column<i64>| {
+            let rows = rows_by_time(&times.all());
+            let time = |row: Option<&u32>| row.map_or(i64::MIN, |&row| times.at(row as usize));
             List { times, span: (time(rows.first()), time(rows.last())), rows }
         };
         let lists: Vec<List> = lists.into_par_iter().map(sorted).collect();
         let mut samples: Vec<i64> = lists
             .iter()
             .inspect(|_| dft_memory::scattered())
-            .flat_map(|list| list.times)
+            .flat_map(|list| (0..list.times.len()).map(move |row| (list, row)))
             .step_by(SAMPLED)
-            .copied()
+            .map(|(list, row)| list.times.at(row))
             .collect();
         samples.par_sort_unstable();
         let mut starts: Vec<i64> = samples.into_iter().step_by(block_lines / SAMPLED).collect();
@@ -63,15 +65,15 @@ impl<'a> TimeOrder<'a> {
         let overlapping = self.lists.iter().enumerate().filter(|(_, list)| list.span.0 <= to && from <= list.span.1);
         let within = overlapping.map(|(index, List { times, rows, .. })| {
             dft_memory::scattered();
-            let later = &rows[rows.partition_point(|&row| times[row as usize] < from)..];
-            (index, &later[..later.partition_point(|&row| times[row as usize] <= to)])
+            let later = &rows[rows.partition_point(|&row| times.at(row as usize) < from)..];
+            (index, &later[..later.partition_point(|&row| times.at(row as usize) <= to)])
         });
         within.collect()
     }
 
     /// One block of lists that are each in order of time. Ties keep the order of lists and rows, and with it the order
     /// of each thread's calls.
-    pub fn block(&self, index: usize, lists: &[&[i64]]) -> Vec<Line> {
+    pub fn block(&self, index: usize, lists: &[Cow<[i64]>]) -> Vec<Line> {
         let (from, to) = self.times_of(index..index + 1).into_inner();
         let mut lines = Vec::new();
         for (times, list) in lists.iter().zip(0..) {
@@ -85,7 +87,7 @@ impl<'a> TimeOrder<'a> {
 
 /// Records are written as calls end, so most are only a few places from where their start puts them.
 fn rows_by_time(times: &[i64]) -> Vec<u32> {
-    let mut rows: Vec<u32> = Vec::with_capacity(times.len());
+    let mut rows: Vec<u32> = dft_memory::bulk(|| Vec::with_capacity(times.len()));
     let mut moves_left = 8 * times.len();
     for (row, &time) in (0..).zip(times) {
         let later = rows.iter().rev().take(moves_left).take_while(|&&other| times[other as usize] > time).count();

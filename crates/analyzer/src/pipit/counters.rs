@@ -20,7 +20,7 @@ impl Counter {
         let mut counters = BTreeMap::new();
         let mut with_events = None;
         for sample in job.samples.iter().filter(|sample| &*sample.cat == "metric") {
-            let threads = || job.events.iter().flat_map(|chunk| chunk.thread.chunk_by(u32::eq)).map(|same| same[0]);
+            let threads = || job.events.iter().flat_map(|chunk| chunk.thread.runs()).map(|(thread, _)| thread);
             if with_events.get_or_insert_with(|| threads().collect::<Set<u32>>()).contains(&sample.thread) {
                 let readings = counters.entry(&sample.name).or_insert_with(|| vec![Vec::new(); job.threads.len()]);
                 readings[sample.thread as usize].push((sample.time_ns, sample.value));

@@ -223,12 +223,12 @@ impl Lane {
 impl Edges {
     fn batch(&self, rows: Range<usize>) -> RecordBatch {
         let edges = &self.edges[rows];
-        let each = |value: &dyn Fn(&Edge) -> i64| integers(&edges.iter().map(value).collect::<Vec<_>>());
+        let each = |value: &dyn Fn(&Edge) -> i64| integers(edges.iter().map(value).collect::<Vec<_>>());
         let (types, names): (Vec<u32>, Vec<u32>) = edges.iter().map(|&edge| self.type_and_name(edge)).unzip();
         let mut columns: Vec<Column> = vec![
             (TIMESTAMP.into(), Arc::new(Int64Array::from_iter_values(edges.iter().map(|edge| edge.timestamp)))),
-            ("Event Type".into(), look_up(&StringViewArray::from_iter_values(TYPES), &types)),
-            ("Name".into(), look_up(&self.names, &names)),
+            ("Event Type".into(), look_up(&StringViewArray::from_iter_values(TYPES), types)),
+            ("Name".into(), look_up(&self.names, names)),
             ("Process".into(), each(&|edge| self.numbers.process[edge.lane()].unwrap_or(NULL))),
             ("Thread".into(), each(&|edge| self.numbers.thread[edge.lane()])),
             (
@@ -255,8 +255,8 @@ impl Edges {
             };
             let rows: Vec<i64> = edges.iter().map(other_row).collect();
             let time = |&row: &i64| self.edges.get(row as usize).map_or(NULL, |edge| edge.timestamp);
-            columns.push(("_matching_event".into(), integers(&rows)));
-            columns.push(("_matching_timestamp".into(), integers(&rows.iter().map(time).collect::<Vec<_>>())));
+            columns.push(("_matching_event".into(), integers(&rows[..])));
+            columns.push(("_matching_timestamp".into(), integers(rows.iter().map(time).collect::<Vec<_>>())));
         }
         if self.detail >= Detail::Nested {
             let parent =
@@ -288,7 +288,7 @@ impl Edges {
 
     fn of_entries(&self, edges: &[Edge], value: impl Fn(&Lane, usize) -> i64) -> ArrayRef {
         let values = edges.iter().map(|edge| self.entry(edge).map_or(NULL, |(lane, call)| value(lane, call)));
-        integers(&values.collect::<Vec<_>>())
+        integers(values.collect::<Vec<_>>())
     }
 
     fn children(&self, edges: &[Edge]) -> ArrayRef {

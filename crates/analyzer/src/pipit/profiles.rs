@@ -92,7 +92,7 @@ fn tally(job: &Job, thread: u32, calls: &[Call], metrics: &[Metric], by_file: bo
     let values: Vec<_> = metrics.iter().map(|metric| metric.values(thread, calls)).collect();
     let mut tallies = Tallies::default();
     for (index, call) in calls.iter().enumerate() {
-        let file = by_file.then(|| job.events[call.chunk as usize].file_at(call.row as usize)).flatten();
+        let file = by_file.then(|| job.events[call.chunk as usize].file.get(call.row as usize)).flatten();
         let sums = tallies.entry((call.kind, file)).or_insert_with(|| vec![Some(0.0); metrics.len()]);
         add(sums, values.iter().map(|values| values[index]));
     }

@@ -24,7 +24,7 @@ fn on_gpu(job: &Job) -> Vec<bool> {
 
 /// What a launch and its work share.
 fn launch_id(job: &Job, chunk: &EventChunk, row: usize) -> Option<Owned> {
-    Some((job.process_of(chunk.thread[row]), Some(chunk.id.get(row)?)))
+    Some((job.process_of(chunk.thread.at(row)), Some(chunk.id.get(row)?)))
 }
 
 fn rows(job: &Job) -> impl Iterator<Item = (&EventChunk, usize)> {
@@ -35,13 +35,13 @@ fn rows(job: &Job) -> impl Iterator<Item = (&EventChunk, usize)> {
 fn launches(job: &Job, on_gpu: &[bool]) -> Map<Owned, Vec<(i64, i64)>> {
     let is_work: Vec<bool> = job.kinds.iter().map(|kind| gpu_role(kind).is_some()).collect();
     let (mut work, mut launches) = (Map::<Owned, i64>::default(), Map::<Owned, Vec<_>>::default());
-    let side = |gpu: bool| rows(job).filter(move |&(chunk, row)| on_gpu[chunk.thread[row] as usize] == gpu);
-    for (chunk, row) in side(true).filter(|&(chunk, row)| is_work[chunk.kind[row] as usize]) {
-        launch_id(job, chunk, row).into_iter().for_each(|id| *work.entry(id).or_default() += chunk.dur[row]);
+    let side = |gpu: bool| rows(job).filter(move |&(chunk, row)| on_gpu[chunk.thread.at(row) as usize] == gpu);
+    for (chunk, row) in side(true).filter(|&(chunk, row)| is_work[chunk.kind.at(row) as usize]) {
+        launch_id(job, chunk, row).into_iter().for_each(|id| *work.entry(id).or_default() += chunk.dur.at(row));
     }
     for (chunk, row) in side(false).take(if work.is_empty() { 0 } else { usize::MAX }) {
         if let Some(dur) = launch_id(job, chunk, row).and_then(|id| work.remove(&id)) {
-            launches.entry(system_thread(job, chunk.thread[row])).or_default().push((chunk.start[row], dur));
+            launches.entry(system_thread(job, chunk.thread.at(row))).or_default().push((chunk.start.at(row), dur));
         }
     }
     for launches in launches.values_mut() {
@@ -101,15 +101,16 @@ pub fn filter_by_label(job: &Job, label: &str) -> Result<Job> {
         return Err(Error::Missing(format!("the trace has no range named {label}")));
     }
     let (threads, lane_of) = job.group_threads(|thread| (system_thread(job, thread), on_gpu[thread as usize]));
-    let lane = |chunk: &EventChunk, row: usize| lane_of[chunk.thread[row] as usize];
+    let lane = |chunk: &EventChunk, row: usize| lane_of[chunk.thread.at(row) as usize];
     let ranges =
-        Coverage::of(job, threads.len(), |chunk, row| named[chunk.kind[row] as usize].then(|| lane(chunk, row)));
-    let is_within = |chunk: &EventChunk, row: usize| ranges.holds(lane(chunk, row), (chunk.start[row], chunk.end(row)));
-    let launching = rows(job).filter(|&(chunk, row)| !on_gpu[chunk.thread[row] as usize] && is_within(chunk, row));
+        Coverage::of(job, threads.len(), |chunk, row| named[chunk.kind.at(row) as usize].then(|| lane(chunk, row)));
+    let is_within =
+        |chunk: &EventChunk, row: usize| ranges.holds(lane(chunk, row), (chunk.start.at(row), chunk.end(row)));
+    let launching = rows(job).filter(|&(chunk, row)| !on_gpu[chunk.thread.at(row) as usize] && is_within(chunk, row));
     let launching = launching.take(if job.gpu_streams.is_empty() { 0 } else { usize::MAX });
     let launched: Set<Owned> = launching.filter_map(|(chunk, row)| launch_id(job, chunk, row)).collect();
     let is_launched = |chunk: &EventChunk, row: usize| {
-        on_gpu[chunk.thread[row] as usize] && launch_id(job, chunk, row).is_some_and(|id| launched.contains(&id))
+        on_gpu[chunk.thread.at(row) as usize] && launch_id(job, chunk, row).is_some_and(|id| launched.contains(&id))
     };
     keep_events(job, |_, chunk| (0..chunk.len()).map(|row| is_within(chunk, row) || is_launched(chunk, row)).collect())
 }

@@ -77,7 +77,7 @@ pub(super) fn keep_events(job: &Job, keep: impl Fn(usize, &EventChunk) -> Vec<bo
     let mut narrowed = job.clone();
     narrowed.retain_events(keep);
     if !(job.messages.is_empty() && job.collectives.is_empty() && job.instants.is_empty() && job.samples.is_empty()) {
-        let kept = Coverage::of(&narrowed, job.threads.len(), |chunk, row| Some(chunk.thread[row]));
+        let kept = Coverage::of(&narrowed, job.threads.len(), |chunk, row| Some(chunk.thread.at(row)));
         narrowed.retain_moments(|thread, time| kept.holds(thread, (time, time)));
     }
     Ok(narrowed)
@@ -92,9 +92,9 @@ impl Coverage {
         let buckets = job.events.par_iter().map(|chunk| {
             let mut bucket = Bucket::default();
             for (row, lane) in (0..chunk.len()).filter_map(|row| Some((row, lane(chunk, row)?))) {
-                bucket.push(lane, (chunk.start[row], chunk.end(row)));
+                bucket.push(lane, (chunk.start.at(row), chunk.end(row)));
             }
-            bucket
+            bucket.sealed(lanes)
         });
         Self(map_groups(buckets.collect(), lanes, |_, mut intervals: Vec<Interval>| {
             intervals.sort_unstable_by_key(|&(start, end)| (start, std::cmp::Reverse(end)));
@@ -152,11 +152,15 @@ impl Table for Calls {
 }
 
 fn extra(name: &str, lanes: &Lanes, chunk: &EventChunk, rows: std::ops::Range<usize>) -> Option<ArrayRef> {
-    let threads = chunk.thread[rows.clone()].iter();
-    Some(integers(&match name {
+    let threads = chunk.thread.slice(rows.clone());
+    let threads = threads.iter();
+    Some(integers(match name {
         "Process" => threads.map(|&thread| lanes.process[thread as usize].unwrap_or(NULL)).collect::<Vec<_>>(),
         "Thread" => threads.map(|&thread| lanes.thread[thread as usize]).collect(),
-        TIMESTAMP => threads.zip(&chunk.start[rows]).map(|(&thread, &start)| lanes.timestamp(thread, start)).collect(),
+        TIMESTAMP => threads
+            .zip(chunk.start.slice(rows).iter())
+            .map(|(&thread, &start)| lanes.timestamp(thread, start))
+            .collect(),
         _ => return None,
     }))
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use dft_model::{Columns, Error, Event, EventChunk, Result, known};
+use dft_model::{Columns, Error, Event, EventChunk, Result};
 
 use super::Lanes;
 use crate::intervals::Interval;
@@ -44,7 +44,7 @@ fn separate_cut_regions(job: &Job, mut events: Vec<EventChunk>, window: Interval
     for chunk in &mut events {
         let stays = |row| {
             let (from, to) = job.aligned(chunk, row);
-            from >= window.0 && to <= window.1 || job.kinds[chunk.kind[row] as usize].io.is_some()
+            from >= window.0 && to <= window.1 || job.kinds[chunk.kind.at(row) as usize].io.is_some()
         };
         let stay: Vec<bool> = (0..chunk.len()).map(stays).collect();
         let moving = (0..chunk.len()).filter(|&row| !stay[row]);
@@ -71,14 +71,14 @@ fn separate_cut_regions(job: &Job, mut events: Vec<EventChunk>, window: Interval
 fn event_at(chunk: &EventChunk, row: usize) -> Event {
     let tags = chunk.tags.binary_search_by_key(&(row as u32), |tags| tags.row).ok().map(|index| chunk.tags[index]);
     Event {
-        thread: chunk.thread[row],
-        kind: chunk.kind[row],
-        start_ns: chunk.start[row],
-        dur_ns: chunk.dur[row],
+        thread: chunk.thread.at(row),
+        kind: chunk.kind.at(row),
+        start_ns: chunk.start.at(row),
+        dur_ns: chunk.dur.at(row),
         id: chunk.id.get(row),
-        bytes: known(chunk.bytes[row]),
+        bytes: chunk.bytes.at(row),
         failed: chunk.failed[row],
-        file: chunk.file_at(row),
+        file: chunk.file.get(row),
         offset: chunk.offset.get(row),
         epoch: tags.and_then(|tags| tags.epoch),
         step: tags.and_then(|tags| tags.step),
@@ -90,17 +90,18 @@ fn cut(job: &Job, chunk: &mut EventChunk, window: Interval) {
     for row in 0..chunk.len() {
         let (from, to) = job.aligned(chunk, row);
         let (head, tail) = (window.0.max(from) - from, window.1.min(to) - from);
-        if head == 0 && tail == chunk.dur[row] {
+        if head == 0 && tail == chunk.dur.at(row) {
             continue;
         }
-        let moves_data = job.kinds[chunk.kind[row] as usize].op().is_some_and(|op| op.moves_data());
-        if let Some(bytes) = known(chunk.bytes[row]).filter(|_| moves_data) {
+        let moves_data = job.kinds[chunk.kind.at(row) as usize].op().is_some_and(|op| op.moves_data());
+        if let Some(bytes) = chunk.bytes.at(row).filter(|_| moves_data) {
             let moved_by =
-                |time: i64| (i128::from(bytes) * i128::from(time) / i128::from(chunk.dur[row].max(1))) as i64;
+                |time: i64| (i128::from(bytes) * i128::from(time) / i128::from(chunk.dur.at(row).max(1))) as i64;
             let (skipped, reached) = (moved_by(head), moved_by(tail));
-            chunk.bytes[row] = reached - skipped;
+            chunk.bytes.set(row, Some(reached - skipped));
             chunk.offset.set(row, chunk.offset.get(row).map(|offset| offset.saturating_add(skipped)));
         }
-        (chunk.start[row], chunk.dur[row]) = (chunk.start[row] + head, tail - head);
+        chunk.start.set(row, chunk.start.at(row) + head);
+        chunk.dur.set(row, tail - head);
     }
 }

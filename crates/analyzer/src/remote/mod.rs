@@ -21,7 +21,6 @@ pub use worker::TraceWorker;
 
 use crate::summary::Summary;
 use crate::tables::events::Event;
-use crate::tables::records::{AggregateRow, Listed};
 use crate::{Answer, Inputs, Options, Trace};
 
 /// What decodes on its own. Inputs of other formats are read by the executor that gathers.
@@ -66,8 +65,7 @@ fn answer_to(trace: &Trace, question: Question, columns: Columns) -> Result<Answ
     Ok(Answer { rows: rows.map_err(|_| unexpected())?, notes })
 }
 
-pub(crate) fn table(trace: &Trace, name: &str, arguments: &[String]) -> Result<Answer> {
-    let columns = if name == AggregateRow::TABLE.name { AggregateRow::FOR_ARGS } else { Columns::ANALYSIS };
+pub(crate) fn table(trace: &Trace, name: &str, arguments: &[String], columns: Columns) -> Result<Answer> {
     answer_to(trace, Question::Table { name: name.into(), arguments: arguments.into() }, columns)
 }
 

@@ -81,11 +81,11 @@ impl Worker for TraceWorker {
 /// Keeps the events that may mark an epoch, a step or a barrier, and each thread's first and last.
 fn cut_to_outline(chunk: &mut EventChunk, kinds: &[Kind]) {
     let marks: Vec<bool> = kinds.iter().map(may_mark).collect();
-    let mut keep: Vec<bool> = chunk.kind.iter().map(|&kind| marks[kind as usize]).collect();
+    let mut keep: Vec<bool> = chunk.kind.iter().map(|kind| marks[kind as usize]).collect();
     let mut ends: Map<u32, (usize, usize)> = Map::default();
-    for (row, &thread) in chunk.thread.iter().enumerate() {
+    for (row, thread) in chunk.thread.iter().enumerate() {
         let (first, last) = ends.entry(thread).or_insert((row, row));
-        *first = if chunk.start[row] < chunk.start[*first] { row } else { *first };
+        *first = if chunk.start.at(row) < chunk.start.at(*first) { row } else { *first };
         *last = if chunk.end(row) > chunk.end(*last) { row } else { *last };
     }
     let tagged = chunk.tags.iter().map(|tags| tags.row as usize);

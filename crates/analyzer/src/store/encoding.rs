@@ -27,6 +27,7 @@ fn properties(schema: &Schema, is_grouped: bool) -> WriterProperties {
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_offset_index_disabled(true)
         .set_data_page_row_count_limit(BLOCK_ROWS)
+        .set_max_row_group_row_count(Some(BLOCK_ROWS))
         // With more distinct values than this holds, differences take less room.
         .set_dictionary_page_size_limit(48 << 10);
     for field in schema.fields() {
@@ -49,21 +50,28 @@ fn properties(schema: &Schema, is_grouped: bool) -> WriterProperties {
     properties.build()
 }
 
-/// A file with a row group for each batch.
-pub(super) fn parquet(schema: SchemaRef, row_groups: impl IntoIterator<Item = RecordBatch>) -> Result<Vec<u8>> {
-    // Only the events are grouped by name, and only they have kinds.
-    let properties = properties(&schema, schema.index_of("kind_id").is_ok());
+/// A file of events, with a row group for each batch.
+pub(super) fn events_file(schema: SchemaRef, row_groups: impl Iterator<Item = RecordBatch>) -> Result<Vec<u8>> {
+    file(schema, row_groups.map(Ok), true)
+}
+
+pub(super) fn table_file(schema: SchemaRef, batches: impl Iterator<Item = Result<RecordBatch>>) -> Result<Vec<u8>> {
+    file(schema, batches, false)
+}
+
+fn file(schema: SchemaRef, batches: impl Iterator<Item = Result<RecordBatch>>, is_grouped: bool) -> Result<Vec<u8>> {
+    let failed = |cause| Error::Query(format!("cannot write Parquet: {cause}"));
     // Arrow's own schema would name string views, which older readers refuse.
-    let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
-    let write = || {
-        let mut writer = ArrowWriter::try_new_with_options(Vec::new(), schema, options)?;
-        for rows in row_groups {
-            writer.write(&rows)?;
-            writer.flush()?;
+    let options =
+        ArrowWriterOptions::new().with_properties(properties(&schema, is_grouped)).with_skip_arrow_metadata(true);
+    let mut writer = ArrowWriter::try_new_with_options(Vec::new(), schema, options).map_err(failed)?;
+    for rows in batches {
+        writer.write(&rows?).map_err(failed)?;
+        if is_grouped {
+            writer.flush().map_err(failed)?;
         }
-        writer.into_inner()
-    };
-    write().map_err(|cause| Error::Query(format!("cannot write Parquet: {cause}")))
+    }
+    writer.into_inner().map_err(failed)
 }
 
 /// The rows of a file that is a whole table.

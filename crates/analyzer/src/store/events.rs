@@ -70,14 +70,15 @@ impl<'a> StoredRows<'a> {
 
     fn batch(&self, index: usize, rows: Range<usize>) -> RecordBatch {
         let chunk = &self.job.events[index];
-        let ids =
-            |ids: &[u32]| ids[rows.clone()].iter().map(|&id| if id == NO_FILE { NULL } else { id.into() }).collect();
+        let ids = [chunk.thread.slice(rows.clone()), chunk.kind.slice(rows.clone()), chunk.file.slice(rows.clone())];
+        let [threads, kinds, files] =
+            ids.map(|ids| ids.iter().map(|&id| if id == NO_FILE { NULL } else { id.into() }).collect());
         let (mut epochs, mut steps) = (vec![NULL; rows.len()], vec![NULL; rows.len()]);
         for tags in chunk.tags.iter().filter(|tags| rows.contains(&(tags.row as usize))) {
             let row = tags.row as usize - rows.start;
             (epochs[row], steps[row]) = (tags.epoch.unwrap_or(NULL), tags.step.unwrap_or(NULL));
         }
-        let keys = [ids(&chunk.thread), ids(&chunk.kind), ids(&chunk.file), epochs, steps].map(|keys| integers(&keys));
+        let keys = [threads, kinds, files, epochs, steps].map(integers);
         let columns = [self.calls.batch(index, rows).columns(), &keys].concat();
         RecordBatch::try_new(Arc::clone(&self.schema), columns).expect("columns follow the schema")
     }
@@ -89,12 +90,14 @@ impl<'a> StoredRows<'a> {
         for (index, rows) in self.calls.chunks_of(ids) {
             let chunk = &self.job.events[index];
             for (place, row) in rows.clone().enumerate() {
-                let list = places.entry((chunk.kind[row], chunk.thread[row])).or_insert_with_key(|&(kind, thread)| {
-                    let of_name: &mut BTreeMap<_, u32> = keys.entry(&self.job.kinds[kind as usize].name).or_default();
-                    *of_name
-                        .entry(self.job.rank(thread))
-                        .or_insert_with(|| (lists.len() as u32, lists.push(Vec::new())).0)
-                });
+                let list =
+                    places.entry((chunk.kind.at(row), chunk.thread.at(row))).or_insert_with_key(|&(kind, thread)| {
+                        let of_name: &mut BTreeMap<_, u32> =
+                            keys.entry(&self.job.kinds[kind as usize].name).or_default();
+                        *of_name
+                            .entry(self.job.rank(thread))
+                            .or_insert_with(|| (lists.len() as u32, lists.push(Vec::new())).0)
+                    });
                 lists[*list as usize].push((batches.len(), place));
             }
             batches.push(self.batch(index, rows));

@@ -8,7 +8,7 @@ mod write;
 use std::path::{Path, PathBuf};
 
 use dft_model::table::Row;
-use dft_model::{Candidate, Columns, Error, EventChunk, Format, Problem, Recording, Request, Result, wire};
+use dft_model::{Columns, Error, EventChunk, Problem, Request, Result, wire};
 pub(crate) use events::EventFile;
 pub(crate) use overlap::add_once;
 use rayon::prelude::*;
@@ -142,24 +142,5 @@ impl Store {
         };
         let files = self.event_files().collect::<Vec<_>>().into_par_iter().with_max_len(1);
         Ok(files.map(read).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
-    }
-}
-
-/// A store among other inputs, whose ranks, epochs and clocks are then worked out anew.
-pub(crate) struct Stores;
-
-impl Format for Stores {
-    fn name(&self) -> &'static str {
-        "store"
-    }
-
-    fn recognises(&self, candidate: &Candidate) -> bool {
-        Store::is_at(candidate.path)
-    }
-
-    fn read(&self, paths: &[PathBuf], request: &Request) -> Result<Recording> {
-        paths
-            .iter()
-            .try_fold(Recording::default(), |others, path| add_once(others, &Store::open(path)?, false, request))
     }
 }

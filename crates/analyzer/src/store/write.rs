@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use dft_model::{Columns, Error, Result, wire};
 use rayon::prelude::*;
 
-use super::encoding::parquet;
+use super::encoding::{events_file, table_file};
 use super::events::{BLOCK_ROWS, StoredRows};
 use super::{EVENTS, EventFile, JOB, MANIFEST, Manifest, Store, VERSION, checksum, part_name};
 use crate::darshan::RawTable;
@@ -89,17 +89,16 @@ pub(crate) fn write(trace: &Trace, staging: &Path) -> Result<PathBuf> {
     }
     // One after another, each in parallel, so that they use the same memory in turn.
     for &name in &names {
-        let (rows, folder) = (tables::answer(trace, name, &[])?.rows, table_folder(name)?);
+        let ((schema, pieces), folder) = (tables::pieces(trace, name)?, table_folder(name)?);
+        // The problems are read back as one file. A table without rows has one too, for its columns.
+        let file_pieces = if name == "problems" { pieces.count.max(1) } else { 1 };
         let write = |(index, first): (usize, usize)| {
-            let rows = rows.slice(first, BLOCK_ROWS.min(rows.num_rows() - first));
             trace.progress().advance(0)?;
-            save(&folder.join(part_name(index)), &parquet(rows.schema(), [rows])?)
+            let opened = (first..pieces.count.min(first + file_pieces)).map(|piece| (pieces.open)(piece));
+            let batches = opened.collect::<Result<Vec<_>>>()?.into_iter().flatten();
+            save(&folder.join(part_name(index)), &table_file(schema.clone(), batches)?)
         };
-        match name {
-            // Read back as one file.
-            "problems" => save(&folder.join(part_name(0)), &parquet(rows.schema(), [rows.clone()])?)?,
-            _ => (0..rows.num_rows().max(1)).into_par_iter().step_by(BLOCK_ROWS).enumerate().try_for_each(write)?,
-        }
+        (0..pieces.count.max(1)).into_par_iter().step_by(file_pieces).enumerate().try_for_each(write)?;
     }
 
     let (rows, count, events_folder) = (StoredRows::of(&job), job.event_count(), table_folder(EVENTS)?);
@@ -108,7 +107,7 @@ pub(crate) fn write(trace: &Trace, staging: &Path) -> Result<PathBuf> {
         let ids = first..count.min(first + FILE_ROWS);
         trace.progress().advance(ids.len() as u64)?;
         let blocks = ids.clone().step_by(BLOCK_ROWS).map(|first| first..ids.end.min(first + BLOCK_ROWS));
-        let bytes = parquet(rows.schema.clone(), blocks.flat_map(|block| rows.row_groups(block)))?;
+        let bytes = events_file(rows.schema.clone(), blocks.flat_map(|block| rows.row_groups(block)))?;
         save(&events_folder.join(part_name(index)), &bytes)?;
         Ok(EventFile {
             first,

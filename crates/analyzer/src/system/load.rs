@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dft_model::{Map, Op, known};
-use rayon::prelude::*;
+use dft_model::{Map, Op};
 
 use crate::intervals::{Bins, Interval};
 use crate::io::job_ops;
@@ -88,7 +87,8 @@ type SeriesKey<'a> = (Measure, Option<&'a str>, Option<usize>, &'a str);
 
 pub fn loads(job: &Job, bins: Bins) -> Vec<Load> {
     let Some(span) = job.span else { return vec![Load::default(); bins.count] };
-    let (measures, activity) = rayon::join(|| measures(job, bins, span), || activity(job, bins));
+    let activity = activity(job, bins);
+    let measures = measures(job, bins, span, &activity.iter().map(|bin| bin.bytes_read).collect::<Vec<_>>());
     let ranks = job.ranks().len().max(1) as f64;
     let load = |(index, activity): (usize, Activity)| {
         let length = (span.1 - bins.start_of(index)).clamp(1, bins.width) as f64;
@@ -118,7 +118,7 @@ pub fn loads(job: &Job, bins: Bins) -> Vec<Load> {
     activity.into_iter().enumerate().map(load).collect()
 }
 
-fn measures(job: &Job, bins: Bins, span: Interval) -> BTreeMap<Measure, Column> {
+fn measures(job: &Job, bins: Bins, span: Interval, bytes_read: &[i64]) -> BTreeMap<Measure, Column> {
     let mut series: Map<SeriesKey, Vec<(i64, f64)>> = Map::default();
     for sample in &job.samples {
         let Some(measure) = Measure::of(&sample.name) else { continue };
@@ -137,7 +137,9 @@ fn measures(job: &Job, bins: Bins, span: Interval) -> BTreeMap<Measure, Column> 
         let measure = of_host[0].0.0;
         let columns = of_host.iter_mut().map(|((.., process, _), points)| {
             let born = process.and_then(|process| job.processes[process].start_ns).unwrap_or(span.0);
-            binned(points, measure.is_amount(), bins, (born.max(span.0), span.1))
+            // What was fetched between two samples was fetched when the job read, if it did.
+            let weights = if measure == Measure::ProcessRead { bytes_read } else { &[] };
+            binned(points, measure.is_amount(), weights, bins, (born.max(span.0), span.1))
         });
         let column = match measure {
             Measure::DiskBusy => combined(columns, bins, f64::max),
@@ -153,8 +155,9 @@ fn measures(job: &Job, bins: Bins, span: Interval) -> BTreeMap<Measure, Column> 
     by_host.into_iter().map(over_hosts).collect()
 }
 
-/// Each sample stands for the time since the one before it, as far as that lies within `life`.
-fn binned(points: &mut [(i64, f64)], is_amount: bool, bins: Bins, life: Interval) -> Column {
+/// Each sample stands for the time since the one before it, as far as that lies within `life`. An amount is shared
+/// among its bins by their `weights`, or evenly where they have none.
+fn binned(points: &mut [(i64, f64)], is_amount: bool, weights: &[i64], bins: Bins, life: Interval) -> Column {
     points.sort_by_key(|point| point.0);
     let usual_gap = points.get(1).map(|second| second.0.saturating_sub(points[0].0));
     let mut previous = usual_gap.map_or(life.0, |gap| points[0].0.saturating_sub(gap));
@@ -162,9 +165,12 @@ fn binned(points: &mut [(i64, f64)], is_amount: bool, bins: Bins, life: Interval
     for &(time, value) in &*points {
         let start = std::mem::replace(&mut previous, time).clamp(life.0, life.1.max(life.0));
         let end = time.min(life.1).max(start);
-        bins.spread((start, end), value as i64, |bin, amount, overlap| {
+        let own = weights.get(bins.index(start)..=bins.index(start.max(end - 1))).unwrap_or_default();
+        let weight: f64 = own.iter().map(|&weight| weight as f64).sum();
+        bins.spread((start, end), value as i64, |bin, even_share, overlap| {
+            let amount = if weight > 0.0 { value * weights[bin] as f64 / weight } else { even_share as f64 };
             let (sum, covered) = sums[bin].get_or_insert((0.0, 0));
-            *sum += if is_amount { amount as f64 } else { value * overlap as f64 };
+            *sum += if is_amount { amount } else { value * overlap as f64 };
             *covered += overlap;
         });
     }
@@ -205,13 +211,12 @@ fn activity(job: &Job, bins: Bins) -> Vec<Activity> {
         (None, _) => None,
     };
     let classes: Vec<_> = job_ops(job).iter().enumerate().map(class).collect();
-    let share = job.events.len().div_ceil(rayon::current_num_threads()).max(1);
     let empty = || vec![Activity::default(); bins.count];
-    let parts = job.events.par_chunks(share).map(|chunks| {
+    let parts = job.map_shares(|chunks| {
         let mut activity = empty();
         for (chunk, row) in chunks.iter().flat_map(|chunk| (0..chunk.len()).map(move |row| (chunk, row))) {
-            let Some(class) = classes[chunk.kind[row] as usize] else { continue };
-            let bytes = known(chunk.bytes[row]).filter(|_| class == READING).unwrap_or(0);
+            let Some(class) = classes[chunk.kind.at(row) as usize] else { continue };
+            let bytes = chunk.bytes.at(row).filter(|_| class == READING).unwrap_or(0);
             bins.spread(job.aligned(chunk, row), bytes, |bin, bytes, overlap| {
                 activity[bin].ns[class] += overlap;
                 activity[bin].bytes_read += bytes;
@@ -219,7 +224,7 @@ fn activity(job: &Job, bins: Bins) -> Vec<Activity> {
         }
         activity
     });
-    parts.reduce(empty, |mut sums, part| {
+    parts.into_iter().fold(empty(), |mut sums, part| {
         for (sum, bin) in sums.iter_mut().zip(part) {
             sum.ns = std::array::from_fn(|class| sum.ns[class] + bin.ns[class]);
             sum.bytes_read += bin.bytes_read;

@@ -134,35 +134,28 @@ impl EventColumns {
         job: Option<&Arc<Job>>,
         index: Option<usize>,
     ) -> RecordBatch {
-        let lender = job.zip(index);
-        let whole = |column: fn(&EventChunk) -> &[i64]| match (lender, &column(chunk)[rows.clone()]) {
-            (Some((job, index)), values) if !values.contains(&NULL) => {
-                loans::integers(job, index, column, rows.clone())
-            }
-            (_, values) => integers(values),
-        };
         let column = |(name, dictionary): (&str, &Option<ArrayRef>)| -> ArrayRef {
             let rows = rows.clone();
             match (name, dictionary, job) {
-                ("name" | "cat" | "layer" | "op", Some(values), _) => look_up(values, &chunk.kind[rows]),
-                ("file", Some(values), _) => look_up(values, &chunk.file[rows]),
-                (_, Some(values), _) => look_up(values, &chunk.thread[rows]),
-                ("start_ns", ..) => whole(|chunk| &chunk.start),
-                ("dur_ns", ..) => whole(|chunk| &chunk.dur),
-                ("bytes", ..) => whole(|chunk| &chunk.bytes),
-                ("file_offset", ..) => Arc::new(rows.map(|row| chunk.offset.get(row)).collect::<Int64Array>()),
-                ("id", ..) => Arc::new(rows.map(|row| chunk.id.get(row)).collect::<Int64Array>()),
+                ("name" | "cat" | "layer" | "op", Some(values), _) => look_up(values, chunk.kind.slice(rows)),
+                ("file", Some(values), _) => look_up(values, chunk.file.slice(rows)),
+                (_, Some(values), _) => look_up(values, chunk.thread.slice(rows)),
+                ("start_ns", ..) => Arc::new(Int64Array::from(chunk.start.slice(rows).into_owned())),
+                ("dur_ns", ..) => Arc::new(Int64Array::from(chunk.dur.slice(rows).into_owned())),
+                ("bytes", ..) => integers(chunk.bytes.slice(rows)),
+                ("file_offset", ..) => integers(chunk.offset.slice(rows)),
+                ("id", ..) => integers(chunk.id.slice(rows)),
                 ("failed", ..) => Arc::new(chunk.failed[rows].iter().collect::<BooleanArray>()),
-                ("args", ..) => match lender {
+                ("args", ..) => match job.zip(index) {
                     Some((job, index)) => loans::args(job, index, rows),
                     None => Arc::new(StringViewArray::from_iter_values(rows.map(|row| chunk.args.get(row)))),
                 },
                 ("epoch", _, Some(job)) => {
                     let mut hint = 0;
                     let number = |row| job.epochs.number(job.epochs.slot(chunk, row, &mut hint)).unwrap_or(NULL);
-                    integers(&rows.map(number).collect::<Vec<_>>())
+                    integers(rows.map(number).collect::<Vec<_>>())
                 }
-                ("step", _, Some(job)) => integers(&steps(job, chunk, rows)),
+                ("step", _, Some(job)) => integers(steps(job, chunk, rows)),
                 _ => unreachable!("{name} is neither line-local nor given its facts"),
             }
         };
@@ -233,8 +226,8 @@ fn steps(job: &Job, chunk: &EventChunk, rows: Range<usize>) -> Vec<i64> {
         chunk.tags[chunk.tags.partition_point(|tags| (tags.row as usize) < rows.start)..].iter().peekable();
     let step = |row: usize| {
         let tag = tagged.next_if(|tags| tags.row as usize == row).and_then(|tags| tags.step).filter(|&tag| tag >= 0);
-        let process = job.process_of(chunk.thread[row]);
-        match steps.place(process, chunk, row, job.kinds[chunk.kind[row] as usize].io.is_none(), &mut hint) {
+        let process = job.process_of(chunk.thread.at(row));
+        match steps.place(process, chunk, row, job.kinds[chunk.kind.at(row) as usize].io.is_none(), &mut hint) {
             Place::In(index) => steps.own(process)[index].number,
             Place::Outside => tag.unwrap_or(NULL),
             Place::Around => NULL,
@@ -263,14 +256,20 @@ fn nulls<T>(values: &[T], is_known: impl Fn(&T) -> bool) -> Option<NullBuffer> {
 }
 
 /// A column in which [`NULL`] stands for null.
-pub fn integers(values: &[i64]) -> ArrayRef {
-    // Some kernels compute on the slots of nulls too, where the sentinel would overflow.
-    let zeroed: Vec<i64> = values.iter().map(|&value| if value == NULL { 0 } else { value }).collect();
-    Arc::new(Int64Array::new(zeroed.into(), nulls(values, |&value| value != NULL)))
+pub fn integers(values: impl Into<Vec<i64>>) -> ArrayRef {
+    let mut values = values.into();
+    let nulls = nulls(&values, |&value| value != NULL);
+    if nulls.is_some() {
+        // Some kernels compute on the slots of nulls too, where the sentinel would overflow.
+        values.iter_mut().for_each(|value| *value = if *value == NULL { 0 } else { *value });
+    }
+    Arc::new(Int64Array::new(values.into(), nulls))
 }
 
 /// The value of each id; [`NO_FILE`] gives null.
-pub fn look_up(values: &dyn Array, ids: &[u32]) -> ArrayRef {
-    let ids = UInt32Array::new(ids.to_vec().into(), nulls(ids, |&id| id != NO_FILE));
+pub fn look_up(values: &dyn Array, ids: impl Into<Vec<u32>>) -> ArrayRef {
+    let ids = ids.into();
+    let nulls = nulls(&ids, |&id| id != NO_FILE);
+    let ids = UInt32Array::new(ids.into(), nulls);
     arrow::compute::take(values, &ids, None).expect("ids index their dictionary")
 }

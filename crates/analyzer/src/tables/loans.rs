@@ -5,25 +5,18 @@ use std::panic::AssertUnwindSafe;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use arrow::array::{Int64Array, StringViewArray, make_view};
+use arrow::array::{StringViewArray, make_view};
 use arrow::buffer::Buffer;
-use arrow::datatypes::{ArrowNativeType, ToByteSlice};
-use dft_model::EventChunk;
 use dft_model::table::ArrayRef;
 
 use crate::Job;
 
-fn lend<T: ArrowNativeType>(job: &Arc<Job>, part: impl for<'a> FnOnce(&'a Job) -> &'a [T]) -> Buffer {
-    let bytes = part(job).to_byte_slice();
+fn lend(job: &Arc<Job>, part: impl for<'a> FnOnce(&'a Job) -> &'a [u8]) -> Buffer {
+    let bytes = part(job);
     let owner = Arc::new(AssertUnwindSafe(Arc::clone(job)));
     // SAFETY: `part` can return only memory that lasts as long as a shared borrow of the job. The buffer holds a
     // reference to the job, so until it is dropped nobody can free the job or borrow it mutably.
     unsafe { Buffer::from_custom_allocation(NonNull::from(bytes).cast(), bytes.len(), owner) }
-}
-
-/// Some rows of a chunk's column, none of them null.
-pub fn integers(job: &Arc<Job>, chunk: usize, column: fn(&EventChunk) -> &[i64], rows: Range<usize>) -> ArrayRef {
-    Arc::new(Int64Array::new(lend(job, |job| &column(&job.events[chunk])[rows]).into(), None))
 }
 
 pub fn args(job: &Arc<Job>, chunk: usize, rows: Range<usize>) -> ArrayRef {

@@ -8,9 +8,11 @@ use std::fmt::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use dft_model::table::{DataType, Row, TableDoc};
 use dft_model::{Columns, DarshanLog, DarshanModule, DarshanMount, Error, Problem, Result};
 use dft_sql::{MemoryTable, Pieces, Table};
+use rayon::prelude::*;
 
 use crate::calls::{self, ProfileView};
 use crate::comm;
@@ -29,17 +31,26 @@ use crate::{Answer, Job, Trace, remote, units};
 /// How many bins a timeline has at most, unless a width is given.
 pub const DEFAULT_BINS: usize = 100;
 
+/// About the rows of a piece of a table, and so of a file of a store.
+pub(crate) const PIECE_ROWS: usize = 16 * dft_sql::BATCH_ROWS;
+
 type Piecewise = fn(&Trace, Vec<usize>) -> Result<Pieces>;
 
-/// A table that is computed whole. `events` is not one of these, as it is read piece by piece.
+/// A table that is computed from the job. `events` and `calls` are not, as they can be read without one.
 pub struct Computed {
     /// Its columns when it is given no arguments.
     pub doc: &'static TableDoc,
     /// How many arguments it takes as a table function. It is a plain table too if it can do with none.
     pub arguments: std::ops::RangeInclusive<usize>,
-    compute: fn(&Trace, &[String]) -> Result<Answer>,
-    /// Makes some columns piece by piece, if the table allows that.
-    pieces: Option<Piecewise>,
+    making: Making,
+    /// What the readers must decode for all its columns.
+    needs: Columns,
+}
+
+enum Making {
+    Whole(fn(&Trace, &[String]) -> Result<Answer>),
+    /// Some columns, piece by piece.
+    Piecewise(Piecewise),
 }
 
 impl Computed {
@@ -47,19 +58,33 @@ impl Computed {
         arguments: std::ops::RangeInclusive<usize>,
         compute: fn(&Trace, &[String]) -> Result<Answer>,
     ) -> Self {
-        Self { doc: R::TABLE, arguments, compute, pieces: None }
+        Self { doc: R::TABLE, arguments, making: Making::Whole(compute), needs: Columns::ANALYSIS }
+    }
+
+    const fn piecewise<R: Row>(pieces: Piecewise, needs: Columns) -> Self {
+        Self { doc: R::TABLE, arguments: 0..=0, making: Making::Piecewise(pieces), needs }
     }
 
     const fn listed<R: records::Listed>() -> Self {
-        let compute = |trace: &Trace, _: &[String]| records::answer::<R>(trace);
-        Self { doc: R::TABLE, arguments: 0..=0, compute, pieces: Some(records::pieces::<R>) }
+        Self::piecewise::<R>(records::pieces::<R>, R::FOR_ARGS)
+    }
+
+    fn all_columns(&self) -> Vec<usize> {
+        (0..self.doc.columns.len()).collect()
     }
 
     pub(crate) fn scan(&self, trace: &Trace, columns: &[usize]) -> Result<Pieces> {
-        match self.pieces.filter(|_| trace.cluster().is_none()) {
-            Some(pieces) => pieces(trace, columns.into()),
-            None => MemoryTable::from(self.answer(trace, &[])?.rows).scan(columns),
+        match self.making {
+            Making::Piecewise(pieces) if trace.cluster().is_none() => pieces(trace, columns.into()),
+            _ => MemoryTable::from(self.answer(trace, &[])?.rows).scan(columns),
         }
+    }
+
+    fn joined(&self, pieces: &Pieces) -> Result<Answer> {
+        let read = |index| (pieces.open)(index)?.collect::<Result<Vec<_>>>();
+        let batches = (0..pieces.count).into_par_iter().map(read).collect::<Result<Vec<_>>>()?;
+        let rows = arrow::compute::concat_batches(&self.doc.schema(), batches.iter().flatten());
+        Ok(Answer { rows: rows.expect("pieces of one table"), notes: Vec::new() })
     }
 
     pub fn answer(&self, trace: &Trace, arguments: &[String]) -> Result<Answer> {
@@ -73,8 +98,11 @@ impl Computed {
         // `diff` and `compare` read other traces than this one.
         let is_of_trace = ![Change::TABLE.name, Run::TABLE.name].contains(&self.doc.name);
         match trace.cluster().filter(|_| is_of_trace) {
-            Some(_) => remote::table(trace, self.doc.name, arguments),
-            None => (self.compute)(trace, arguments),
+            Some(_) => remote::table(trace, self.doc.name, arguments, self.needs),
+            None => match self.making {
+                Making::Whole(compute) => compute(trace, arguments),
+                Making::Piecewise(pieces) => self.joined(&pieces(trace, self.all_columns())?),
+            },
         }
     }
 }
@@ -93,9 +121,14 @@ fn choice<T: std::str::FromStr<Err = Error>>(arguments: &[String], index: usize)
     arguments.get(index).map(|text| text.parse()).transpose()
 }
 
+/// A first argument that is a length of time.
+fn width(arguments: &[String]) -> Result<Option<i64>> {
+    arguments.first().map(|text| units::parse_duration(text)).transpose()
+}
+
 /// Bins of the width that the first argument gives, or else of one that fits.
 fn bins(job: &Job, arguments: &[String]) -> Result<Bins> {
-    io::choose_bins(job, arguments.first().map(|text| units::parse_duration(text)).transpose()?, DEFAULT_BINS)
+    io::choose_bins(job, width(arguments)?, DEFAULT_BINS)
 }
 
 /// Bins of this width, or else at most `count` of a round one.
@@ -121,7 +154,7 @@ fn other_traces(trace: &Trace, paths: &[String]) -> Result<Vec<(String, Trace)>>
 }
 
 pub static TABLES: &[Computed] = &[
-    Computed::new::<FileIo>(0..=0, |trace, _| Ok(io::file_io(&*trace.job()?))),
+    Computed::piecewise::<FileIo>(io::file_io_pieces, Columns::ANALYSIS),
     Computed::listed::<records::AggregateRow>(),
     Computed::new::<records::ProcessRow>(0..=0, |trace, _| plain(trace, records::processes)),
     Computed::listed::<records::SampleRow>(),
@@ -143,10 +176,7 @@ pub static TABLES: &[Computed] = &[
         let (by, layer) = (choice(arguments, 0)?.unwrap_or(io::GroupBy::Job), choice(arguments, 1)?);
         Ok(io::bandwidth(&*trace.job()?, by, layer))
     }),
-    Computed::new::<TimeBin>(0..=1, |trace, arguments| {
-        let job = trace.job()?;
-        io::timeline(&job, bins(&job, arguments)?)
-    }),
+    Computed::new::<TimeBin>(0..=1, |trace, arguments| timeline(trace, width(arguments)?, DEFAULT_BINS)),
     Computed::new::<io::HeatCell>(0..=3, |trace, arguments| {
         let (job, ranks_per_row, layer) = (trace.job()?, count(arguments, 1)?, choice(arguments, 2)?);
         Ok(Answer::of(&io::RankHeatmap::of(&job, bins(&job, arguments)?, ranks_per_row, layer)?.rows()))
@@ -187,14 +217,17 @@ pub static TABLES: &[Computed] = &[
     Computed::new::<comm::RankRow>(0..=0, |trace, _| plain(trace, comm::by_rank)),
     Computed::new::<comm::SizeRow>(0..=0, |trace, _| plain(trace, comm::by_size)),
     Computed::new::<comm::TimeRow>(0..=1, |trace, arguments| {
-        let width = arguments.first().map(|text| units::parse_duration(text)).transpose()?;
+        let width = width(arguments)?;
         Ok(Answer::of(&comm::over_time(&*trace.job()?, width)?))
     }),
     Computed::new::<comm::CollectiveTotal>(0..=0, |trace, _| plain(trace, comm::collective_totals)),
     Computed::new::<darshan::Estimate>(0..=0, |trace, _| plain(trace, darshan::estimate)),
-    Computed::new::<io::CommonSize>(0..=0, |trace, _| {
-        Ok(Answer::of(&io::common_sizes(&*trace.job_with(Columns::ALL)?)))
-    }),
+    Computed {
+        needs: Columns::ALL,
+        ..Computed::new::<io::CommonSize>(0..=0, |trace, _| {
+            Ok(Answer::of(&io::common_sizes(&*trace.job_with(Columns::ALL)?)))
+        })
+    },
     Computed::new::<DarshanLog>(0..=0, |trace, _| {
         plain(trace, |job| darshan::of_run(job, &job.darshan.logs, |log| &log.source))
     }),
@@ -224,6 +257,15 @@ pub fn answer(trace: &Trace, table: &str, arguments: &[String]) -> Result<Answer
     }
     let computed = TABLES.iter().find(|computed| computed.doc.name == table);
     computed.ok_or_else(|| Error::Usage(format!("there is no table named {table}")))?.answer(trace, arguments)
+}
+
+/// The schema and all the rows of the table of this name.
+pub(crate) fn pieces(trace: &Trace, table: &str) -> Result<(SchemaRef, Pieces)> {
+    if let Some(computed) = TABLES.iter().find(|computed| computed.doc.name == table) {
+        return Ok((computed.doc.schema(), computed.scan(trace, &computed.all_columns())?));
+    }
+    let whole = MemoryTable::from(answer(trace, table, &[])?.rows);
+    Ok((whole.schema(), whole.scan(&(0..whole.schema.fields().len()).collect::<Vec<_>>())?))
 }
 
 pub fn docs() -> impl Iterator<Item = &'static TableDoc> {

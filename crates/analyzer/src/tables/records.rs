@@ -6,8 +6,9 @@ use dft_model::table::Row;
 use dft_model::{Columns, Layer, Op, Result, Text, table};
 use dft_sql::{BATCH_ROWS, Batches, Pieces};
 
+use super::PIECE_ROWS;
+use crate::Trace;
 use crate::job::Job;
-use crate::{Answer, Trace};
 
 table! {
     /// One process: a host and a pid, until that pid ends and starts anew.
@@ -152,19 +153,19 @@ pub trait Listed: Row {
     fn of(job: &Job, record: &Self::Record) -> Self;
 }
 
-pub(super) fn answer<R: Listed>(trace: &Trace) -> Result<Answer> {
-    let job = trace.job_with(R::FOR_ARGS)?;
-    Ok(Answer::of_each(R::records(&job), |record| R::of(&job, record)))
-}
-
 pub(super) fn pieces<R: Listed>(trace: &Trace, columns: Vec<usize>) -> Result<Pieces> {
     let has_args = columns.iter().any(|&column| R::TABLE.columns[column].name == "args");
     let job = trace.job_with(if has_args { R::FOR_ARGS } else { Columns::ANALYSIS })?;
-    let count = R::records(&job).len().div_ceil(BATCH_ROWS);
+    let count = R::records(&job).len().div_ceil(PIECE_ROWS);
     let open = move |index: usize| {
-        let records = R::records(&job)[index * BATCH_ROWS..].iter().take(BATCH_ROWS);
-        let rows = R::batch(&records.map(|record| R::of(&job, record)).collect::<Vec<_>>());
-        Ok(Box::new(std::iter::once(Ok(rows.project(&columns).expect("columns of the table")))) as Batches)
+        let (job, columns) = (Arc::clone(&job), columns.clone());
+        let firsts = (index * PIECE_ROWS..R::records(&job).len().min((index + 1) * PIECE_ROWS)).step_by(BATCH_ROWS);
+        let batch = move |first: usize| {
+            let records = R::records(&job)[first..].iter().take(BATCH_ROWS);
+            let rows = R::batch(&records.map(|record| R::of(&job, record)).collect::<Vec<_>>());
+            Ok(rows.project(&columns).expect("columns of the table"))
+        };
+        Ok(Box::new(firsts.map(batch)) as Batches)
     };
     Ok(Pieces { count, open: Arc::new(open) })
 }

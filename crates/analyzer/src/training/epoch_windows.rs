@@ -87,8 +87,9 @@ impl EpochWindows {
     /// The slot of an event. `hint` carries over from the event before, and may start as anything.
     #[inline(always)]
     pub fn slot(&self, chunk: &EventChunk, row: usize, hint: &mut usize) -> u32 {
-        let windows = &self.own[self.owner_of_thread[chunk.thread[row] as usize] as usize];
-        match locate(windows, (chunk.start[row], chunk.end(row)), self.is_region[chunk.kind[row] as usize], hint) {
+        let windows = &self.own[self.owner_of_thread[chunk.thread.at(row) as usize] as usize];
+        match locate(windows, (chunk.start.at(row), chunk.end(row)), self.is_region[chunk.kind.at(row) as usize], hint)
+        {
             Place::In(index) => windows[index].slot,
             Place::Outside | Place::Around => self.outside(),
         }

@@ -4,7 +4,8 @@ use dft_model::{EventChunk, Map, Op};
 use rayon::prelude::*;
 
 use super::Role;
-use crate::grouping::{Bucket, map_groups};
+use crate::busy::BusyTimes;
+use crate::grouping::{Bucket, Item, map_groups};
 use crate::intervals::{Interval, Spans};
 use crate::io::{IoTotals, job_ops};
 use crate::job::{Job, ancestors};
@@ -45,6 +46,22 @@ struct Region {
     interval: Interval,
 }
 
+impl Item for Region {
+    type Numbers = [i64; 5];
+
+    #[inline]
+    fn to_numbers(self) -> Self::Numbers {
+        let [start, dur] = self.interval.to_numbers();
+        [self.cell.into(), self.role as i64, self.thread.into(), start, dur]
+    }
+
+    #[inline]
+    fn from_numbers([cell, role, thread, start, dur]: Self::Numbers) -> Self {
+        let interval = Interval::from_numbers([start, dur]);
+        Self { cell: cell as u32, role: Role::ALL[role as usize], thread: thread as u32, interval }
+    }
+}
+
 #[derive(Clone, Default)]
 struct Counts {
     events: i64,
@@ -71,7 +88,7 @@ where
             let counts = counts.entry(cell).or_default();
             counts.events += same.len() as i64;
             for row in rows {
-                let (kind, thread) = (chunk.kind[row], chunk.thread[row]);
+                let (kind, thread) = (chunk.kind.at(row), chunk.thread.at(row));
                 if let Some(op) = ops[kind as usize].filter(|_| cell != NO_CELL) {
                     counts.io.add_event(op, chunk, row);
                     calls.push(cell, job.aligned(chunk, row));
@@ -174,13 +191,13 @@ impl Team {
 
 /// The union of the job's reads in each epoch slot, across all ranks.
 pub(super) fn read_busy_by_epoch(job: &Job) -> Vec<i64> {
-    let ops = job_ops(job);
+    let (ops, busy) = (job_ops(job), BusyTimes::new(job.span, job.event_count(), job.epochs.outside() as usize + 1));
     let reads = job.map_chunks(|chunk| {
         let (mut bucket, mut hint) = (Bucket::default(), 0);
-        for row in (0..chunk.len()).filter(|&row| ops[chunk.kind[row] as usize] == Some(Op::Read)) {
-            bucket.push(job.epochs.slot(chunk, row, &mut hint), job.aligned(chunk, row));
+        for row in (0..chunk.len()).filter(|&row| ops[chunk.kind.at(row) as usize] == Some(Op::Read)) {
+            busy.push(&mut bucket, job.epochs.slot(chunk, row, &mut hint), job.aligned(chunk, row));
         }
-        bucket.sealed(job.epochs.outside() as usize + 1)
+        bucket.sealed(busy.cells())
     });
-    map_groups(reads, job.epochs.outside() as usize + 1, |_, reads| Spans::union(reads).length())
+    busy.lengths(reads)
 }

@@ -37,7 +37,7 @@ impl StepWindows {
     /// Where an event lies among the steps of `process`.
     #[inline]
     pub fn place(&self, process: usize, chunk: &EventChunk, row: usize, is_region: bool, hint: &mut usize) -> Place {
-        locate(&self.0[process], (chunk.start[row], chunk.end(row)), is_region, hint)
+        locate(&self.0[process], (chunk.start.at(row), chunk.end(row)), is_region, hint)
     }
 
     pub(crate) fn clip(&mut self, bounds: &[Option<Interval>]) {

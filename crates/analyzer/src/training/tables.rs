@@ -127,7 +127,7 @@ pub fn rank_epochs(job: &Job) -> Vec<RankEpoch> {
     let (teams, outside) = (ranks.len(), job.epochs.outside());
     let team_of_cell: Vec<u32> = (0..(outside as usize + 1) * teams).map(|cell| (cell % teams) as u32).collect();
     let cell = |chunk: &dft_model::EventChunk, row: usize, hint: &mut usize| {
-        Some(job.epochs.slot(chunk, row, hint) * teams as u32 + team_of_thread[chunk.thread[row] as usize])
+        Some(job.epochs.slot(chunk, row, hint) * teams as u32 + team_of_thread[chunk.thread.at(row) as usize])
     };
     let measures = measure(job, &Cells { team_of_cell: &team_of_cell, team_of_thread: &team_of_thread, teams, cell });
 
@@ -268,8 +268,8 @@ pub fn steps(job: &Job) -> Vec<Step> {
         own.or_else(|| *leader_of_team.get(team_of_thread[thread as usize] as usize)?)
     });
     let cell = |chunk: &dft_model::EventChunk, row: usize, hint: &mut usize| {
-        let leader = leader_of_thread[chunk.thread[row] as usize]?;
-        match windows.place(leader, chunk, row, job.kinds[chunk.kind[row] as usize].io.is_none(), hint) {
+        let leader = leader_of_thread[chunk.thread.at(row) as usize]?;
+        match windows.place(leader, chunk, row, job.kinds[chunk.kind.at(row) as usize].io.is_none(), hint) {
             Place::In(index) => Some(first_cell[leader] + index as u32),
             Place::Outside | Place::Around => None,
         }

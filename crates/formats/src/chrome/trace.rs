@@ -41,8 +41,8 @@ impl Trace {
             })
         };
         let kinds: Vec<u32> = piece.kinds.into_iter().map(kind).collect();
-        piece.complete.thread.iter_mut().for_each(|lane| *lane = lanes[*lane as usize]);
-        piece.complete.kind.iter_mut().for_each(|kind| *kind = kinds[*kind as usize]);
+        piece.complete.thread.replace_each(|lane| lanes[lane as usize]);
+        piece.complete.kind.replace_each(|kind| kinds[kind as usize]);
         for Mark { event, .. } in &mut piece.marks {
             (event.thread, event.kind) = (lanes[event.thread as usize], kinds[event.kind as usize]);
         }
@@ -61,7 +61,7 @@ impl Trace {
         let mut activity = vec![0; self.lanes.len()];
         let marked = self.marks.iter().filter(|mark| mark.phase != b'M').map(|mark| &mark.event.thread);
         let marked = marked.chain(self.edges.iter().map(|edge| &edge.thread));
-        for &lane in self.out.events.iter().flat_map(|chunk| &chunk.thread).chain(marked) {
+        for lane in self.out.events.iter().flat_map(|chunk| chunk.thread.iter()).chain(marked.copied()) {
             activity[lane as usize] += 1;
         }
         let threads = self.assign_threads(&activity, &facts);
@@ -69,8 +69,8 @@ impl Trace {
         let base_ns = facts.base_ns.filter(|base| (0..1 << 62).contains(base)).unwrap_or(0);
         let absolute = |time_ns: i64| if time_ns < base_ns { time_ns + base_ns } else { time_ns };
         self.out.events.par_iter_mut().for_each(|chunk| {
-            chunk.thread.iter_mut().for_each(|lane| *lane = threads[*lane as usize].expect("the lane has events"));
-            chunk.start.iter_mut().for_each(|start| *start = absolute(*start));
+            chunk.thread.replace_each(|lane| threads[lane as usize].expect("the lane has events"));
+            chunk.start.replace_each(absolute);
         });
         for edge in &mut self.edges {
             edge.thread = threads[edge.thread as usize].expect("the lane has events");
@@ -94,7 +94,8 @@ impl Trace {
     /// The same for the same events, however they are spelled and wherever the blocks ended.
     fn fingerprint(&self, facts: &Facts) -> u64 {
         let events = self.out.events.par_iter().map(|chunk| {
-            let rows = (0..chunk.len()).map(|row| fingerprint((chunk.start[row], chunk.dur[row], chunk.kind[row])));
+            let rows =
+                (0..chunk.len()).map(|row| fingerprint((chunk.start.at(row), chunk.dur.at(row), chunk.kind.at(row))));
             rows.fold(0, u64::wrapping_add)
         });
         let samples = self.out.samples.iter().map(|sample| (sample.time_ns, sample.value.to_bits()));

@@ -156,7 +156,8 @@ impl Row<'_> {
             Layout::Edges { time, role, name, rank, tid, args } => {
                 let (start_ns, name, role_text) = (self.number(time)?, text(self.cell(name)), self.cell(role));
                 let is = |word: &str| role_text.eq_ignore_ascii_case(word.as_bytes());
-                if !["Enter", "Leave", "Instant", "Loop Enter", "Loop Leave"].into_iter().any(is) {
+                let (enters, leaves) = (is("Enter"), is("Leave"));
+                if !(enters || leaves || ["Instant", "Loop Enter", "Loop Leave"].into_iter().any(is)) {
                     return Err(self.fault(role, "is not Enter, Leave or Instant"));
                 }
                 let rank = rank.map_or(Ok(0), |column| self.number(column))?;
@@ -166,9 +167,9 @@ impl Row<'_> {
                 let thread = builder.thread(process, tid, tid);
                 let values = || attributes::parse(&text(args.map_or(b"", |index| self.cell(index))));
                 let json = if builder.columns.args { values().to_string() } else { String::new() };
-                if is("Enter") || is("Leave") {
+                if enters || leaves {
                     let event = Event { thread, kind: builder.kind(&name, "region"), start_ns, ..Event::default() };
-                    builder.edges.push(Edge::new(is("Enter"), event, json));
+                    builder.edges.push(Edge::new(enters, event, json));
                     return Ok(());
                 }
                 if matches!(&*name, "MpiSend" | "MpiIsend") {

@@ -3,7 +3,7 @@
 //! A measurement system wraps each call in a region, such as `pwrite`, and puts the I/O records inside. That region
 //! then becomes the I/O event, so that the call is not there twice. Other I/O records are events of their own.
 
-use dft_model::{Event, Kind, Layer, Map, NO_FILE, NULL, Op, Severity};
+use dft_model::{Event, Kind, Layer, Map, Op, Severity};
 
 use super::encoding::{UNDEFINED, size};
 use super::local::table;
@@ -136,7 +136,7 @@ impl LocationReader<'_> {
             *frame
         });
         let row = wrapper.map(|frame| self.nesting.row(frame));
-        let region = row.as_ref().map(|(chunk, row)| chunk.kind[*row]);
+        let region = row.as_ref().map(|(chunk, row)| chunk.kind.at(*row));
         let kinds = &mut self.data.recording.kinds;
         let kind = *self.io.kinds.entry((region, layer, op, is_stream)).or_insert_with(|| {
             let name = region.map_or_else(|| op.name().into(), |region| kinds[region as usize].name.clone());
@@ -149,9 +149,11 @@ impl LocationReader<'_> {
             return self.nesting.push(event, "{}");
         };
         // The duration so far stands if the region is never left.
-        (chunk.kind[row], chunk.dur[row], chunk.bytes[row]) = (kind, dur_ns(chunk.start[row]), bytes.unwrap_or(NULL));
+        chunk.kind.set(row, kind);
+        chunk.dur.set(row, dur_ns(chunk.start.at(row)));
+        chunk.bytes.set(row, bytes);
         if self.columns.file {
-            chunk.file[row] = file.unwrap_or(NO_FILE);
+            chunk.file.set(row, file);
         }
         if self.columns.offset {
             chunk.offset.set(row, offset);

@@ -76,7 +76,11 @@ fn times_are_exact() {
         ("-1.25", -1250),
     ];
     for (text, expected) in cases {
-        assert_eq!(read_text(format!(r#"[{{"ph":"X","ts":{text},"dur":1}}]"#)).events[0].start, [expected], "{text}");
+        assert_eq!(
+            read_text(format!(r#"[{{"ph":"X","ts":{text},"dur":1}}]"#)).events[0].start.all()[..],
+            [expected],
+            "{text}"
+        );
     }
     assert_eq!(problems(&read_text(r#"[{"ph":"X","ts":1e30,"dur":1}]"#)), [("no_timestamp", 1)]);
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use dft_formats::{chrome::Chrome, darshan::Darshan, otf2::Otf2};
-use dft_model::{Op, Recording, Set, Severity, known};
+use dft_model::{Op, Recording, Set, Severity};
 use serde_json::{Value, json};
 
 use crate::{files_under, read};
@@ -36,12 +36,12 @@ fn count_of(recording: &Recording, kind: &str) -> i64 {
 
 /// The number and the bytes of the events of one operation, whose category begins as given.
 fn transfers(recording: &Recording, cat: &str, op: Op) -> (usize, i64) {
-    let rows = recording.events.iter().flat_map(|chunk| chunk.kind.iter().zip(&chunk.bytes));
+    let rows = recording.events.iter().flat_map(|chunk| chunk.kind.iter().zip(chunk.bytes.iter()));
     let rows = rows.filter(|row| {
-        let kind = &recording.kinds[*row.0 as usize];
+        let kind = &recording.kinds[row.0 as usize];
         kind.op() == Some(op) && kind.cat.starts_with(cat)
     });
-    rows.fold((0, 0), |(count, sum), (_, &bytes)| (count + 1, sum + known(bytes).unwrap_or(0)))
+    rows.fold((0, 0), |(count, sum), (_, bytes)| (count + 1, sum + bytes.unwrap_or(0)))
 }
 
 #[test]
@@ -134,11 +134,14 @@ fn chrome() {
         let kinds: Vec<_> = recording
             .events
             .iter()
-            .flat_map(|chunk| &chunk.kind)
-            .map(|&kind| &recording.kinds[kind as usize])
+            .flat_map(|chunk| chunk.kind.iter())
+            .map(|kind| &recording.kinds[kind as usize])
             .collect();
-        let threads =
-            recording.events.iter().flat_map(|chunk| &chunk.thread).map(|&thread| recording.threads[thread as usize]);
+        let threads = recording
+            .events
+            .iter()
+            .flat_map(|chunk| chunk.thread.iter())
+            .map(|thread| recording.threads[thread as usize]);
         let found = json!({
             "calls": kinds.len(),
             "regions": kinds.iter().map(|kind| &kind.name).collect::<Set<_>>().len(),

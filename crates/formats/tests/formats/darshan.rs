@@ -110,8 +110,7 @@ fn dxt_with_threads_and_without_counters() {
     let header = [Int(1), Int(0), Int(0), Text("n1", 64), Int(0), Int(2)];
     let recording =
         read_log(&LogWriter::default().record(10, 2, &[&header[..], &segment(0.0, 5), &segment(0.5, 6)].concat()));
-    let tids: Vec<_> =
-        recording.events[0].thread.iter().map(|&thread| recording.threads[thread as usize].tid).collect();
+    let tids: Vec<_> = recording.events[0].thread.iter().map(|thread| recording.threads[thread as usize].tid).collect();
     assert_eq!(tids, [Some(5), Some(6)]);
     assert_eq!(recording.counters.iter().filter_map(|totals| totals.bytes_read).sum::<i64>(), 16);
 }

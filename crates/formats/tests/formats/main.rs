@@ -11,7 +11,7 @@ mod projections;
 
 use std::path::{Path, PathBuf};
 
-use dft_model::{Columns, Format, Recording, Request, Result, known};
+use dft_model::{Columns, Format, Recording, Request, Result};
 
 fn request(columns: Columns) -> Request {
     Request { columns, ..Request::default() }
@@ -49,10 +49,11 @@ fn files_under(folder: &Path) -> Vec<PathBuf> {
 fn events(recording: &Recording, origin_ns: i64) -> Vec<String> {
     let rows = recording.events.iter().flat_map(|chunk| (0..chunk.len()).map(move |row| (chunk, row)));
     let describe = rows.map(|(chunk, row)| {
-        let name = &recording.kinds[chunk.kind[row] as usize].name;
-        let mut text = format!("{} {name} {}+{}", chunk.thread[row], chunk.start[row] - origin_ns, chunk.dur[row]);
-        text.extend(chunk.file_at(row).map(|file| format!(" {}", recording.files.get(file))));
-        text.extend(known(chunk.bytes[row]).map(|bytes| format!(" {bytes}B")));
+        let name = &recording.kinds[chunk.kind.at(row) as usize].name;
+        let mut text =
+            format!("{} {name} {}+{}", chunk.thread.at(row), chunk.start.at(row) - origin_ns, chunk.dur.at(row));
+        text.extend(chunk.file.get(row).map(|file| format!(" {}", recording.files.get(file))));
+        text.extend(chunk.bytes.at(row).map(|bytes| format!(" {bytes}B")));
         text.extend(chunk.offset.get(row).map(|offset| format!(" @{offset}")));
         text
     });

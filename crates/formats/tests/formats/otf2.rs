@@ -41,7 +41,7 @@ fn regions_and_io_become_events() {
         "3 axpy 15000+30000",
     ];
     assert_eq!(events(&recording, origin_ns), expected);
-    let op = |row: usize| recording.kinds[recording.events[0].kind[row] as usize].op();
+    let op = |row: usize| recording.kinds[recording.events[0].kind.at(row) as usize].op();
     assert_eq!((op(3), op(4)), (Some(Op::Write), None), "what goes to a stream is not the job's I/O");
     assert_eq!(recording.events[0].args.get(0), r#"{"Note":"a \"b\""}"#);
     assert_eq!(problems(&recording), [("unmatched_enter", 1), ("unmatched_leave", 1), ("unmatched_send", 1)]);

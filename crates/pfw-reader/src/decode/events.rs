@@ -55,7 +55,7 @@ impl Builder {
         let open_pages = notes.threads.iter().map(|thread| thread.open_page);
         notes.id_pages.extend(open_pages.filter(|page| page.used != 0));
         let is_own = |name: &u32| notes.names.foreign.binary_search_by_key(name, |&(name, _)| name).is_err();
-        notes.names.defined.reserve_exact(by_hash.len());
+        dft_memory::bulk(|| notes.names.defined.reserve_exact(by_hash.len()));
         notes.names.defined.extend(by_hash.drain().filter(|(_, name)| is_own(name)));
         notes.names.text = names.clone();
         names.clear();

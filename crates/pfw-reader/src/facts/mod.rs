@@ -12,6 +12,7 @@ mod writers;
 use std::ops::Range;
 
 use dft_model::{EventChunk, NO_FILE, Problem, Recording, Result, Set, Source, TextColumn};
+pub(crate) use names::Numbering;
 use problems::Problems;
 use serde::{Deserialize, Serialize};
 pub(crate) use units::{guess_unit, to_nanoseconds};
@@ -47,7 +48,7 @@ struct ResolvedArg {
     json: String,
 }
 
-pub(crate) fn settle(splits: &[Split], decoded: &mut [Decoded]) -> Result<(Recording, RunFacts)> {
+pub(crate) fn settle(splits: &[Split], decoded: &mut [Decoded], numbering: Numbering) -> Result<(Recording, RunFacts)> {
     let notes: Vec<&Notes> = decoded.iter().map(|decoded| &decoded.notes).collect();
     let mut recording = Recording::default();
     let first_splits = splits.iter().filter(|split| split.range.start == 0);
@@ -57,7 +58,7 @@ pub(crate) fn settle(splits: &[Split], decoded: &mut [Decoded]) -> Result<(Recor
     let kinds = notes.iter().map(|notes| notes.kinds.iter().map(|kind| recording.kinds.intern(kind)).collect());
     let kinds: Vec<Vec<u32>> = kinds.collect();
     let (files, (writers, repeats)) = rayon::join(
-        || names::resolve(splits, &notes, &mut recording.files),
+        || names::resolve(splits, &notes, numbering, &mut recording.files),
         || {
             let writers = Writers::resolve(splits, &notes);
             let repeats = repeats::find(&writers, decoded, &kinds, &recording.sources);
@@ -130,14 +131,10 @@ impl RunFacts {
         for chunk in &mut chunks {
             let rows = first..first + chunk.len() as u64;
             first = rows.end;
-            [&mut chunk.thread, &mut chunk.kind, &mut chunk.file]
-                .into_iter()
-                .for_each(|ids| dft_memory::will_change(ids));
-            [&mut chunk.start, &mut chunk.dur].into_iter().for_each(|times| dft_memory::will_change(times));
             to_nanoseconds(chunk, rows.start, &facts.units, &facts.fractions);
-            chunk.thread.iter_mut().for_each(|thread| *thread = facts.threads[*thread as usize]);
-            chunk.kind.iter_mut().for_each(|kind| *kind = facts.kinds[*kind as usize]);
-            chunk.file.iter_mut().for_each(|file| *file = facts.file(*file));
+            chunk.thread.replace_each(|thread| facts.threads[thread as usize]);
+            chunk.kind.replace_each(|kind| facts.kinds[kind as usize]);
+            chunk.file.replace_each(|file| facts.file(file?));
             facts.resolve_args(chunk, &rows);
             facts.drop_repeated(chunk, &rows);
         }
@@ -148,8 +145,8 @@ impl RunFacts {
 
 impl SplitFacts {
     #[inline]
-    fn file(&self, local: u32) -> u32 {
-        self.files.get(local as usize).copied().unwrap_or(NO_FILE)
+    fn file(&self, local: u32) -> Option<u32> {
+        self.files.get(local as usize).copied().filter(|&file| file != NO_FILE)
     }
 
     fn resolve_args(&self, chunk: &mut EventChunk, rows: &Range<u64>) {

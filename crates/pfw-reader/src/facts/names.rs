@@ -5,7 +5,7 @@ use dft_model::{Map, NO_FILE, Severity, Strings};
 use rayon::prelude::*;
 
 use super::Problems;
-use crate::decode::Notes;
+use crate::decode::{Names, Notes};
 use crate::fields::Key;
 use crate::scan::{Decoded, Split};
 
@@ -16,21 +16,45 @@ pub(super) struct Resolved {
     ambiguous: Vec<(usize, u32)>,
 }
 
-pub(super) fn resolve(splits: &[Split], notes: &[&Notes], files: &mut Strings) -> Resolved {
-    // Most names recur from earlier splits, and those are found in parallel. New ones are numbered in order.
-    let mut ids: Vec<Vec<u32>> = Vec::new();
-    for wave in notes.chunks(4 * rayon::current_num_threads()) {
-        let found: Vec<_> = wave.par_iter().map(|notes| files.find_all(&notes.names.text)).collect();
-        for (notes, found) in wave.iter().zip(found) {
-            let mut foreign = notes.names.foreign.iter().peekable();
-            let id = |(local, found): (usize, Option<u32>)| match foreign.next_if(|&&(name, _)| name as usize == local)
-            {
-                Some(_) => NO_FILE,
-                None => found.unwrap_or_else(|| files.intern(notes.names.text.get(local))),
-            };
-            ids.push(found.into_iter().enumerate().map(id).collect());
-        }
+/// Gives names their global ids, in order of first appearance, one split after another.
+#[derive(Default)]
+pub(crate) struct Numbering {
+    files: Strings,
+    ids: Vec<Vec<u32>>,
+}
+
+impl Numbering {
+    pub fn next_split(&self) -> usize {
+        self.ids.len()
     }
+
+    /// Numbers the next split's names and frees their text, as splits repeat one another's.
+    pub fn take(&mut self, names: &mut Names) {
+        self.add(names, self.files.find_all(&names.text));
+        // Messages spell the hashes that nothing defines.
+        let is_foreign = |local| names.foreign.binary_search_by_key(&local, |&(name, _)| name).is_ok();
+        let kept = names.text.iter().zip(0..names.foreign.last().map_or(0, |&(last, _)| last + 1));
+        names.text = kept.map(|(text, local)| if is_foreign(local) { text } else { "" }).collect();
+    }
+
+    fn add(&mut self, names: &Names, found: Vec<Option<u32>>) {
+        let mut foreign = names.foreign.iter().peekable();
+        let id = |(local, found): (usize, Option<u32>)| match foreign.next_if(|&&(name, _)| name as usize == local) {
+            Some(_) => NO_FILE,
+            None => found.unwrap_or_else(|| self.files.intern(names.text.get(local))),
+        };
+        self.ids.push(found.iter().copied().enumerate().map(id).collect());
+    }
+}
+
+pub(super) fn resolve(splits: &[Split], notes: &[&Notes], mut numbering: Numbering, files: &mut Strings) -> Resolved {
+    // Most names recur from earlier splits, and those are found in parallel.
+    for wave in notes[numbering.next_split()..].chunks(4 * rayon::current_num_threads()) {
+        let found: Vec<_> = wave.par_iter().map(|notes| numbering.files.find_all(&notes.names.text)).collect();
+        wave.iter().zip(found).for_each(|(notes, found)| numbering.add(&notes.names, found));
+    }
+    let mut ids;
+    Numbering { files: *files, ids } = numbering;
 
     // For each hash that some split lacks: the splits that define it, in order, and as what.
     let wanted = notes.iter().flat_map(|notes| &notes.names.foreign);

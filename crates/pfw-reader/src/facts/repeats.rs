@@ -203,9 +203,9 @@ fn suspected_rows(
         times.start.clone_from(&chunk.start);
         times.dur.clone_from(&chunk.dur);
         to_nanoseconds(&mut times, first, &units, &decoded.notes.fractions);
-        for (at, &thread) in chunk.thread.iter().enumerate().filter(|&(_, &thread)| wanted[thread as usize]) {
-            let (kind, bytes) = (kinds[chunk.kind[at] as usize], chunk.bytes[at]);
-            let content = Content { start: times.start[at], dur: times.dur[at], kind, bytes };
+        for (at, thread) in chunk.thread.iter().enumerate().filter(|&(_, thread)| wanted[thread as usize]) {
+            let (kind, bytes) = (kinds[chunk.kind.at(at) as usize], chunk.bytes.at(at).unwrap_or(NULL));
+            let content = Content { start: times.start.at(at), dur: times.dur.at(at), kind, bytes };
             rows[thread as usize].push(Row {
                 content,
                 id: chunk.id.get(at).unwrap_or(NULL),

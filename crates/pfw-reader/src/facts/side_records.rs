@@ -2,7 +2,7 @@
 
 use std::hash::Hash;
 
-use dft_model::{Aggregate, Map, Metadata, NO_FILE, Process, Recording, Sample, Severity, Text};
+use dft_model::{Aggregate, Map, Metadata, Process, Recording, Sample, Severity, Text};
 use rayon::prelude::*;
 
 use super::processes::NO_THREAD;
@@ -40,7 +40,7 @@ pub(super) fn gather(
             let aggregate = Aggregate {
                 thread,
                 kind: facts.kinds[local.kind as usize],
-                file: local.file.map(|file| facts.file(file)).filter(|&file| file != NO_FILE),
+                file: local.file.and_then(|file| facts.file(file)),
                 start_ns: scale(local.start_ns, unit),
                 dur_ns: local.dur_ns.map(|dur| scale(dur, unit)),
                 ..local

@@ -37,14 +37,21 @@ pub(super) fn scale_fraction(billionths: i64, unit: i64) -> i64 {
 
 /// Converts a chunk whose first row is `first_row` of its split. `units` is indexed by local thread.
 pub(crate) fn to_nanoseconds(chunk: &mut EventChunk, first_row: u64, units: &[i64], fractions: &[(u64, i64, i64)]) {
-    for ((start, dur), &thread) in chunk.start.iter_mut().zip(&mut chunk.dur).zip(&chunk.thread) {
-        let unit = units[thread as usize];
-        (*start, *dur) = (scale(*start, unit), scale(*dur, unit));
+    let unit_at = |row: usize| units[chunk.thread.at(row) as usize];
+    let rows = first_row..first_row + chunk.thread.len() as u64;
+    let [from, to] = [rows.start, rows.end].map(|end| fractions.partition_point(|&(row, ..)| row < end));
+    let fractions = &fractions[from..to];
+    if fractions.is_empty() && units.iter().all(|&unit| unit == units[0]) {
+        let unit = units.first().copied().unwrap_or(NANOSECOND);
+        return [&mut chunk.start, &mut chunk.dur].into_iter().for_each(|times| times.scale(unit, MAX_NS));
     }
-    for &(row, start, dur) in &fractions[fractions.partition_point(|&(row, ..)| row < first_row)..] {
-        let row = (row - first_row) as usize;
-        let Some(&thread) = chunk.thread.get(row) else { break };
-        chunk.start[row] += scale_fraction(start, units[thread as usize]);
-        chunk.dur[row] += scale_fraction(dur, units[thread as usize]);
+    for (side, column) in [&mut chunk.start, &mut chunk.dur].into_iter().enumerate() {
+        column.edit(|times| {
+            times.iter_mut().enumerate().for_each(|(row, time)| *time = scale(*time, unit_at(row)));
+            for &(row, start, dur) in fractions {
+                let row = (row - first_row) as usize;
+                times[row] += scale_fraction([start, dur][side], unit_at(row));
+            }
+        });
     }
 }

@@ -1,13 +1,13 @@
 //! The sections on files and on how often their bytes were read.
 
 use dft_analyzer::cells::Cells;
-use dft_analyzer::io::{self, FileGroup, FileTotals, FilesBy, OffsetMap};
+use dft_analyzer::io::{self, FileGroup, FileGroups, FileTotals, FilesBy, OffsetMap};
 use dft_analyzer::units;
-use dft_model::{Result, Set, table};
+use dft_model::{Result, table};
 
 use super::{Block, Facts};
 use crate::chart::shortened;
-use crate::table::Table;
+use crate::table::{MAX_ROWS, Table};
 use crate::{columns, plots};
 
 const OFFSET_CHARTS: usize = 4;
@@ -30,29 +30,25 @@ table! {
 
 pub(super) fn files(Facts { job, evidence, .. }: &Facts) -> Result<Vec<Block>> {
     let totals = FileTotals::of(job, &evidence.access);
-    let files = totals.by(FilesBy::File);
-    let mut blocks = vec![uses(&files)];
-    let coarser = [("Mounts", FilesBy::Mount), ("Name patterns", FilesBy::Pattern), ("Directories", FilesBy::Dir)];
-    for (title, by) in coarser.into_iter().filter(|&(_, by)| by != FilesBy::Mount || !job.darshan.mounts.is_empty()) {
-        let groups = totals.by(by);
-        // A grouping that joins nothing would repeat the table of files.
-        if groups.len() < files.len() || by == FilesBy::Mount {
-            blocks.push(group_table(title, &groups, by));
-        }
+    let (files, patterns) =
+        (totals.first(&FileGroups::of(job, FilesBy::File), MAX_ROWS), FileGroups::of(job, FilesBy::Pattern));
+    let first = |by| totals.first(&FileGroups::of(job, by), MAX_ROWS);
+    let mut blocks = vec![uses(&totals)];
+    if !job.darshan.mounts.is_empty() {
+        blocks.push(group_table("Mounts", &first(FilesBy::Mount), FilesBy::Mount));
+    }
+    let coarser = [
+        ("Name patterns", totals.first(&patterns, MAX_ROWS), FilesBy::Pattern),
+        ("Directories", first(FilesBy::Dir), FilesBy::Dir),
+    ];
+    // A grouping that joins nothing would repeat the table of files.
+    for (title, groups, by) in coarser.iter().filter(|(_, groups, _)| groups.1 < files.1) {
+        blocks.push(group_table(title, groups, *by));
     }
     blocks.push(group_table("Files", &files, FilesBy::File));
 
-    let has_pattern = |file: &&FileGroup| file.reads.unwrap_or(0) + file.writes.unwrap_or(0) >= PATTERN_CALLS;
     // Files whose names differ only in numbers are mostly used alike, so one of them stands for all.
-    let mut patterns = Set::new();
-    let is_unlike = |path: &&str| patterns.insert(io::name_pattern(path));
-    let top: Vec<&str> = files
-        .iter()
-        .filter(has_pattern)
-        .filter_map(|file| file.path.as_deref())
-        .filter(is_unlike)
-        .take(OFFSET_CHARTS)
-        .collect();
+    let top = totals.leaders(&patterns, |io| io.data().calls.or_zero() >= PATTERN_CALLS, OFFSET_CHARTS);
     for (path, map) in top.iter().zip(OffsetMap::of(job, &top)) {
         let sql = format!("select * from offsets({})", units::sql_string(path));
         let block = Block::chart("Offset against time", map.as_ref().and_then(plots::io::offsets), sql);
@@ -61,13 +57,19 @@ pub(super) fn files(Facts { job, evidence, .. }: &Facts) -> Result<Vec<Block>> {
     Ok(blocks)
 }
 
-fn uses(files: &[FileGroup]) -> Block {
+fn uses(totals: &FileTotals) -> Block {
     let row = |(used, how): (&'static str, [bool; 2])| {
-        let is_alike = |file: &&FileGroup| file.path.is_some() && [file.reads, file.writes].map(|n| n > Some(0)) == how;
-        let alike = || files.iter().filter(is_alike);
-        let sizes = || alike().filter_map(|file| file.size_bytes);
-        let mean_bytes = sizes().reduce(i64::saturating_add).map(|sum| sum / sizes().count() as i64);
-        FileUse { used, files: alike().count() as i64, mean_bytes, max_bytes: sizes().max() }
+        let (mut files, mut sized, mut sum, mut max_bytes) = (0, 0, 0_i64, None);
+        for (_, _, access) in
+            totals.each().filter(|(_, io, _)| [io.read, io.write].map(|it| it.calls.or_zero() > 0) == how)
+        {
+            files += 1;
+            if access.extent > 0 {
+                (sized, sum, max_bytes) =
+                    (sized + 1, sum.saturating_add(access.extent), max_bytes.max(Some(access.extent)));
+            }
+        }
+        FileUse { used, files, mean_bytes: sum.checked_div(sized), max_bytes }
     };
     let classes = [("only read", [true, false]), ("only written", [false, true]), ("both", [true, true])];
     let rows: Vec<_> = classes.into_iter().map(row).filter(|row| row.files > 0).collect();
@@ -77,11 +79,11 @@ fn uses(files: &[FileGroup]) -> Block {
     Block { table, ..Block::chart("Files by use", None, sql) }
 }
 
-fn group_table(title: &str, groups: &[FileGroup], by: FilesBy) -> Block {
+fn group_table(title: &str, (groups, all): &(Vec<FileGroup>, usize), by: FilesBy) -> Block {
     let path = format!("path={}", if by == FilesBy::Dir { "directory" } else { by.name() });
     let columns = columns::files(&path, by != FilesBy::File);
-    let named = if groups.iter().any(|group| group.path.is_some()) { groups } else { &[] };
-    Block::table(title, named, &columns, &format!("files('{}')", by.name()))
+    let named = if groups.iter().any(|group| group.path.is_some()) { &groups[..] } else { &[] };
+    Block::first_rows(title, named, *all, &columns, &format!("files('{}')", by.name()))
 }
 
 pub(super) fn caching(Facts { job, evidence, .. }: &Facts) -> Result<Vec<Block>> {

@@ -56,7 +56,12 @@ impl Block {
 
     /// These `columns` of a table that SQL has too, as `from`.
     pub fn table<R: Row>(title: &str, rows: &[R], columns: &[&str], from: &str) -> Self {
-        let table = Table::of(rows, rows.len(), columns);
+        Self::first_rows(title, rows, rows.len(), columns, from)
+    }
+
+    /// As [`table`](Self::table), given only the first of `all` rows.
+    fn first_rows<R: Row>(title: &str, rows: &[R], all: usize, columns: &[&str], from: &str) -> Self {
+        let table = Table::of(rows, all, columns);
         Self { title: title.into(), table, sql: table::select::<R>(columns, from), ..Self::default() }
     }
 
@@ -118,7 +123,7 @@ const SECTIONS: [(&str, Blocks); 10] = [
 /// The trace's job, with the columns that a page needs.
 fn job_of(trace: &Trace) -> Result<std::sync::Arc<Job>> {
     // Darshan's raw records come only with all columns, which cost other formats dearly.
-    let only_darshan = trace.inputs().files.iter().all(|input| input.format.name() == "darshan");
+    let only_darshan = trace.inputs().files.iter().all(|input| input.format == "darshan");
     trace.job_with(if only_darshan { Columns::ALL } else { Columns::ANALYSIS })
 }
 

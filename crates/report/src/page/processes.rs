@@ -78,7 +78,7 @@ pub(super) fn processes(&Facts { job, .. }: &Facts) -> Result<Vec<Block>> {
 /// The first rows of the tree, each process before its children.
 fn tree(job: &Job) -> Vec<Branch> {
     let owner = job.per_thread(|thread| job.process_of(thread));
-    let by_process = totals_by(job, |calls, _| calls.counts_for_job(job).then(|| owner[calls.thread as usize]));
+    let by_process = totals_by(job, |calls| calls.counts_for_job(job).then(|| owner[calls.thread as usize]));
     // What Darshan summed over all ranks cannot be given to any one of them.
     let has_bytes = !by_process.is_empty() && by_process.iter().all(|&(index, _)| !job.processes[index].shared);
     let totals: Map<usize, IoTotals> = by_process.into_iter().collect();
