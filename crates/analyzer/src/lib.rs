@@ -24,6 +24,7 @@ pub mod pipit;
 mod query;
 pub mod readings;
 mod remote;
+mod sorting;
 mod store;
 pub mod summary;
 pub mod system;

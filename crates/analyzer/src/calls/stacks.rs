@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use crate::Job;
 use crate::grouping::{Bucket, Item, map_groups};
+use crate::sorting::sort_nearly_sorted;
 
 const NO_PARENT: u32 = u32::MAX;
 
@@ -118,7 +119,7 @@ impl<'a> Stacks<'a> {
         let process = self.job.process(thread);
         let in_order = |a: &Call, b: &Call| a.start < b.start || a.start == b.start && (a.dur >= b.dur || a.dur == 0);
         if !process.outer_first {
-            calls.par_sort_by_key(|call| (call.start, Reverse((call.dur, call.chunk, call.row))));
+            sort_nearly_sorted(calls, |call| (call.start, Reverse((call.dur, call.chunk, call.row))));
         } else if !calls.is_sorted_by(in_order) {
             calls.par_sort_by_key(|call| (call.start, Reverse(call.dur)));
         }

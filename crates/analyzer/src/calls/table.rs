@@ -1,16 +1,15 @@
 //! The `calls` table: the columns of `events`, and each event's place in its call stack.
 
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{RecordBatchOptions, StringViewArray};
 use arrow::datatypes::{Schema, SchemaRef};
 use dft_model::table::{ArrayRef, RecordBatch, Row};
-use dft_model::{Columns, NO_FILE, NULL, Result, Text, known, table};
+use dft_model::{Column, Columns, NO_FILE, NULL, Result, Text, known, table};
 use dft_sql::{Pieces, Reading, Table};
 
-use super::Stacks;
+use super::{Call, Stacks};
 use crate::query::{fetched, stored_files};
 use crate::tables::events::{Event, EventColumns, JobEvents, chunk_pieces, integers, look_up};
 use crate::{Job, Trace};
@@ -40,10 +39,42 @@ pub(crate) struct Calls {
     schema: SchemaRef,
     /// The id of each chunk's first event.
     firsts: Vec<usize>,
-    /// For each chunk, and each column of [`Placement`] after the first that is wanted, its values. A kind stands for
-    /// the parent's name.
-    placements: Vec<[Vec<AtomicI64>; 4]>,
+    /// For each chunk.
+    placements: Vec<Placements>,
     names: StringViewArray,
+}
+
+/// Each column of [`Placement`] after the first, if it is wanted. A kind stands for the parent's name.
+type Placements = [Column<Option<i64>>; 4];
+
+/// A chunk's columns are made when the first of its threads comes by, and packed after the last.
+fn place(job: &Job, firsts: &[usize], wanted: [bool; 4]) -> Vec<Placements> {
+    let chunks: Vec<Mutex<(Placements, usize)>> = job.events.iter().map(|_| Mutex::default()).collect();
+    Stacks::new(job).map(|_, calls| {
+        let id = |call: &Call| (firsts[call.chunk as usize] + call.row as usize) as i64;
+        let mut depths: Vec<u32> = Vec::with_capacity(calls.len());
+        for same in calls.chunk_by(|a, b| a.chunk == b.chunk) {
+            dft_memory::scattered();
+            let rows = job.events[same[0].chunk as usize].len();
+            let (columns, placed) = &mut *chunks[same[0].chunk as usize].lock().unwrap_or_else(PoisonError::into_inner);
+            let mut lists = columns.each_mut().map(Column::all_mut);
+            lists.iter_mut().zip(wanted).filter(|(_, wanted)| *wanted).for_each(|(list, _)| list.resize(rows, NULL));
+            for call in same {
+                let depth = call.parent().map_or(0, |parent| depths[parent] + 1);
+                let parent = call.parent().map(|parent| &calls[parent]);
+                let (parent, kind) = parent.map_or((NULL, NULL), |parent| (id(parent), parent.kind.into()));
+                for (list, value) in lists.iter_mut().zip([parent, kind, depth.into(), call.self_ns]) {
+                    list.get_mut(call.row as usize).into_iter().for_each(|cell| *cell = value);
+                }
+                depths.push(depth);
+            }
+            *placed += same.len();
+            if *placed == rows {
+                *columns = dft_memory::bulk(|| columns.each_ref().map(Column::packed));
+            }
+        }
+    });
+    chunks.into_iter().map(|chunk| chunk.into_inner().unwrap_or_else(PoisonError::into_inner).0).collect()
 }
 
 /// A column's index in [`Placement`], if it is one of those.
@@ -69,27 +100,7 @@ impl Calls {
         let mut count = 0;
         let firsts: Vec<usize> = job.events.iter().map(|chunk| (count, count += chunk.len()).0).collect();
         let wanted = [1, 2, 3, 4].map(|index| columns.iter().any(|&column| own(column) == Some(index)));
-        let placements = job.map_chunks(|chunk| {
-            let column = |wanted| (0..if wanted { chunk.len() } else { 0 }).map(|_| AtomicI64::new(NULL)).collect();
-            dft_memory::bulk(|| wanted.map::<_, Vec<_>>(column))
-        });
-        if wanted.contains(&true) {
-            Stacks::new(&job).map(|_, calls| {
-                let id = |call: &super::Call| (firsts[call.chunk as usize] + call.row as usize) as i64;
-                let mut depths: Vec<i64> = Vec::with_capacity(calls.len());
-                for call in calls {
-                    let depth = call.parent().map_or(0, |parent| depths[parent] + 1);
-                    let parent = call.parent().map(|parent| &calls[parent]);
-                    let (parent, kind) = parent.map_or((NULL, NULL), |parent| (id(parent), parent.kind.into()));
-                    for (column, value) in
-                        placements[call.chunk as usize].iter().zip([parent, kind, depth, call.self_ns])
-                    {
-                        column.get(call.row as usize).into_iter().for_each(|cell| cell.store(value, Relaxed));
-                    }
-                    depths.push(depth);
-                }
-            });
-        }
+        let placements = if wanted.contains(&true) { place(&job, &firsts, wanted) } else { Vec::new() };
         Self {
             names: StringViewArray::from_iter_values(job.kinds.iter().map(|kind| &kind.name)),
             events: JobEvents::new(of_events(columns), job),
@@ -123,14 +134,15 @@ impl Calls {
     }
 
     fn array(&self, column: usize, index: usize, rows: Range<usize>) -> ArrayRef {
-        let values = || self.placements[index][column - 1][rows.clone()].iter().map(|cell| cell.load(Relaxed));
+        let values = || self.placements[index][column - 1].slice(rows.clone());
         match Placement::TABLE.columns[column].name {
             "call_id" => integers(rows.map(|row| (self.firsts[index] + row) as i64).collect::<Vec<_>>()),
             "parent_name" => {
-                let kinds: Vec<u32> = values().map(|kind| known(kind).map_or(NO_FILE, |kind| kind as u32)).collect();
+                let kinds: Vec<u32> =
+                    values().iter().map(|&kind| known(kind).map_or(NO_FILE, |kind| kind as u32)).collect();
                 look_up(&self.names, kinds)
             }
-            _ => integers(values().collect::<Vec<_>>()),
+            _ => integers(values()),
         }
     }
 }

@@ -6,6 +6,8 @@ use std::ops::{Range, RangeInclusive};
 use dft_model::Column;
 use rayon::prelude::*;
 
+use crate::sorting::sort_nearly_sorted;
+
 /// One in this many rows is looked at to choose where blocks end.
 const SAMPLED: usize = 64;
 
@@ -85,17 +87,8 @@ impl<'a> TimeOrder<'a> {
     }
 }
 
-/// Records are written as calls end, so most are only a few places from where their start puts them.
 fn rows_by_time(times: &[i64]) -> Vec<u32> {
-    let mut rows: Vec<u32> = dft_memory::bulk(|| Vec::with_capacity(times.len()));
-    let mut moves_left = 8 * times.len();
-    for (row, &time) in (0..).zip(times) {
-        let later = rows.iter().rev().take(moves_left).take_while(|&&other| times[other as usize] > time).count();
-        rows.insert(rows.len() - later, row);
-        moves_left -= later;
-    }
-    if moves_left == 0 {
-        rows.sort_by_key(|&row| times[row as usize]);
-    }
+    let mut rows: Vec<u32> = dft_memory::bulk(|| (0..times.len() as u32).collect());
+    sort_nearly_sorted(&mut rows, |&row| times[row as usize]);
     rows
 }
