@@ -70,3 +70,9 @@ class Log:
         path = folder / f"{self.host}-{self.pid}-{self.records[-1].get('ts')}.pfw"
         path.write_text(self.text())
         return path
+
+
+def found(folder, pattern):
+    """As `folder.glob`, which fails if a running command removes a folder under it."""
+    paths = (Path(parent, name) for parent, folders, files in os.walk(folder) for name in folders + files)
+    return [path for path in paths if path.match(f"{folder}/{pattern}")]

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pydft_analyzer as dft
 import pytest
 from stored_job import write_job, write_other_formats
-from support import BINARY, ROOT, Log, rows, run
+from support import BINARY, ROOT, Log, found, rows, run
 
 LARGE = ("--events=700000", "--ranks=4")
 TOTALS = "select cat, name, count(*), sum(dur_ns), sum(bytes) from events group by 1, 2 order by 1, 2"
@@ -290,7 +290,7 @@ def test_interrupts_leave_nothing_behind(make_trace, tmp_path):
             client.send_signal(signal.SIGINT)
         assert client.returncode == 130
         cluster.assert_same("summary", make_trace(*LARGE))
-        cluster.wait_until(lambda: not list(tmp_path.glob("tmp/*/*/*/*")))
+        cluster.wait_until(lambda: not found(tmp_path, "tmp/*/*/*/*"))
     assert [process.returncode for process in cluster.processes] == [0, 0]
     assert not list(out.iterdir()) and not list((tmp_path / "tmp").iterdir())
 

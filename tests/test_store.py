@@ -15,7 +15,7 @@ import pydft_analyzer as dft
 import pytest
 from pydft_analyzer._core import table_names
 from stored_job import CLOCK_US, write_job, write_other_formats
-from support import BINARY, ROOT, Log, rows, run, sql
+from support import BINARY, ROOT, Log, found, rows, run, sql
 
 LARGE = ("--events=700000", "--ranks=4")
 VERSION_1 = ROOT / "tests/fixtures/store-version-1"
@@ -202,7 +202,7 @@ def test_a_full_disk_or_an_interrupt_leaves_nothing(large, tmp_path):
     assert "run.store: File too large" in run(*arguments, status=1, preexec_fn=limit_files).stderr
     assert not list(tmp_path.iterdir())
     with subprocess.Popen([BINARY, *arguments, "--threads=1"]) as export:
-        while export.poll() is None and not list(tmp_path.glob(".*/*/file_io")):
+        while export.poll() is None and not found(tmp_path, ".*/*/file_io"):
             time.sleep(0.002)
         export.send_signal(signal.SIGINT)
     assert export.returncode == 130
