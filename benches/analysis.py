@@ -105,10 +105,15 @@ def analyses(base: Path, runs: int) -> None:
         report(" ".join(analysis), timing, peer)
 
 
-def merge(work: Path, base: Path, runs: int) -> None:
-    view = [Path(sys.executable).with_name("dftracer_view"), "-d", base, "--index-dir", work / "index"]
+def dftracer_merge(traces: Path, index: Path, output: Path) -> Command:
+    """Builds the peer's index, which is not timed, and gives its command."""
+    view: Command = [Path(sys.executable).with_name("dftracer_view"), "-d", traces, "--index-dir", index]
     subprocess.run([*view, "--group-by", "cat", "--agg", "count"], check=True, capture_output=True)
-    peer = [*view, "--merge", "--no-index", "-o", work / "theirs.pfw.gz"]
+    return [*view, "--merge", "--no-index", "-o", output]
+
+
+def merge(work: Path, base: Path, runs: int) -> None:
+    peer = dftracer_merge(base, work / "index", work / "theirs.pfw.gz")
     report("merge, beside dftracer_view", *in_turn([[BINARY, "merge", base, "-o", work / "ours.pfw.gz"], peer], runs))
 
 

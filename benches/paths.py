@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Time every command and every Python method on each format and awkward shape, beside a peer's reading of it.
 
-Needs a release build, the package installed, `otf2-print` and `pip install duckdb darshan otf2`. Inputs are made in
-WORK on first use. Prints tables of milliseconds, in which `-` is a task that the input has no data for. With --growth,
-exits with status 1 if a task's CPU time grows faster than the input.
+Needs a release build, the package installed, `otf2-print` and `pip install duckdb darshan otf2 dftracer-utils`. Inputs
+are made in WORK on first use. Prints tables of milliseconds, in which `-` is a task that the input has no data for.
+With --growth, exits with status 1 if a task's CPU time grows faster than the input.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import pydft_analyzer as dft
-from analysis import TOTALS, duckdb, made
+from analysis import TOTALS, dftracer_merge, duckdb, made
 from formats import JSON_LOAD, PYDARSHAN
 from path_inputs import INPUTS, PFW
 from timing import BINARY, Command, Timing, once
@@ -76,6 +76,22 @@ CSV_TOTALS = """
 import sys, duckdb
 duckdb.execute("select Name, count(*) from read_csv(?) group by 1", [sys.argv[1]]).fetchall()
 """
+DUCKDB_TASK = """
+import sys, duckdb
+args = "JSON" if "copy" in sys.argv[2] else "STRUCT(ret BIGINT, fhash TEXT, fname TEXT, name TEXT, value TEXT)"
+columns = dict(name="TEXT", cat="TEXT", ph="TEXT", pid="BIGINT", tid="BIGINT", ts="BIGINT", dur="BIGINT", args=args)
+lines = f"read_json(?, format='newline_delimited', columns={columns}, ignore_errors=true)"
+duckdb.execute(sys.argv[2].replace("LINES", lines), [sys.argv[1] + "/*.pfw*"]).fetchall()
+"""
+EVENTS = "(select * from LINES where ph in ('1', 'X'))"
+# The nearest that DuckDB comes to some of our commands. One pass finds both the sums and the names of hashed paths.
+DUCKDB_TASKS = {
+    "files": "select coalesce(args.fname, args.fhash, args.value), max(args.name), count(*), sum(dur), "
+    "sum(args.ret) as bytes from LINES group by 1 order by bytes desc limit 20",
+    "all as csv": f"copy {EVENTS} to '/dev/null' (format csv)",
+    "all as json": f"copy {EVENTS} to '/dev/null' (format json)",
+    "parquet": f"copy {EVENTS} to 'OUT/peer.parquet' (compression zstd)",
+}
 SQLITE_ROWS = """
 import sqlite3, sys
 database = sqlite3.connect(sys.argv[1])
@@ -97,6 +113,25 @@ def peer(name: str, folder: Path) -> Command | None:
         "chrome": [*python, JSON_LOAD, folder],
         "nsight": [*python, SQLITE_ROWS, folder / "trace.sqlite"],
     }.get(name)
+
+
+def time_peers(name: str, folder: Path, scratch: Path, is_wanted: Callable[[str], object]) -> Row:
+    """The plainest reading, and for .pfw the peers that do what one of our commands does."""
+
+    def duckdb_task(sql: str) -> Command:
+        return [sys.executable, "-c", DUCKDB_TASK, folder, sql.replace("OUT", str(scratch))]
+
+    commands: dict[str, Callable[[], Command | None]] = {
+        **{f"DuckDB: {task}": partial(duckdb_task, sql) for task, sql in DUCKDB_TASKS.items()},
+        "dftracer_view: merge": partial(
+            dftracer_merge, folder, scratch / f"{folder.name}.index", scratch / "peer.pfw.gz"
+        ),
+    }
+    commands = {"the peer": partial(peer, name, folder)} | {
+        task: command if name in PFW else lambda: None for task, command in commands.items()
+    }
+    wanted = {task: command() for task, command in commands.items() if is_wanted(task)}
+    return {task: once(command) if command else None for task, command in wanted.items()}
 
 
 def time_commands(folder: Path, scratch: Path, is_wanted: Callable[[str], object]) -> Row:
@@ -139,14 +174,22 @@ def time_methods(folder: Path, scratch: Path, is_wanted: Callable[[str], object]
     return row
 
 
+def fastest(rows: list[Row]) -> Row:
+    """Whichever task first needs more memory than those before it pays for the fresh pages, so one run can mislead."""
+    return {
+        task: timing and min(filter(None, (row[task] for row in rows)), key=lambda it: it.cpu)
+        for task, timing in rows[0].items()
+    }
+
+
 def measure(options: argparse.Namespace, events: int) -> dict[str, Row]:
     """For each input, each task's timing."""
     scratch, is_wanted, table = made(options.work / "scratch", lambda _: None), re.compile(options.task).search, {}
     for name in options.input or INPUTS:
         folder = made(options.work / f"{name}-{events}", partial(lambda make, out: make(out, events), INPUTS[name]))
-        command = peer(name, folder)
-        table[name] = {"the peer": once(command) if command else None} if is_wanted("the peer") else {}
-        table[name] |= time_commands(folder, scratch, is_wanted) | time_methods(folder, scratch, is_wanted)
+        table[name] = {}
+        for time_tasks in (partial(time_peers, name), time_commands, time_methods):
+            table[name] |= fastest([time_tasks(folder, scratch, is_wanted) for _ in range(options.runs)])
     return table
 
 
@@ -163,6 +206,7 @@ def main() -> None:
     cli.add_argument("--events", type=int, action="append", help=f"may be repeated; default: {TINY_EVENTS} and 1000000")
     cli.add_argument("--input", action="append", choices=INPUTS, help="may be repeated; default: all")
     cli.add_argument("--task", default="", help="a regular expression for the rows to time")
+    cli.add_argument("--runs", type=int, default=2, help="of each task, of which the cheapest counts")
     cli.add_argument("--figure", choices=["wall", "cpu"], default="wall")
     cli.add_argument("--growth", action="store_true", help="also time a quarter of the largest size, and compare")
     options = cli.parse_args()

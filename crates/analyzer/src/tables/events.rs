@@ -236,7 +236,7 @@ fn steps(job: &Job, chunk: &EventChunk, rows: Range<usize>) -> Vec<i64> {
     rows.map(step).collect()
 }
 
-fn array<T: Cell>(values: impl Iterator<Item = T>) -> ArrayRef {
+pub(super) fn array<T: Cell>(values: impl Iterator<Item = T>) -> ArrayRef {
     T::array(values.collect::<Vec<T>>().iter().map(Some))
 }
 

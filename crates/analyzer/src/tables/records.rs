@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use dft_model::table::Row;
+use arrow::array::{RecordBatchOptions, StringViewArray};
+use dft_model::table::{ArrayRef, RecordBatch, Row};
 use dft_model::{Columns, Layer, Op, Result, Text, table};
 use dft_sql::{BATCH_ROWS, Batches, Pieces};
 
 use super::PIECE_ROWS;
+use super::events::array;
 use crate::Trace;
 use crate::job::Job;
 
@@ -150,24 +152,41 @@ pub trait Listed: Row {
 
     fn records(job: &Job) -> &[Self::Record];
 
-    fn of(job: &Job, record: &Self::Record) -> Self;
+    /// The column of this name. Whole rows would clone shared texts, which all threads then contend for.
+    fn column(job: &Job, records: &[Self::Record], name: &str) -> ArrayRef;
 }
 
 pub(super) fn pieces<R: Listed>(trace: &Trace, columns: Vec<usize>) -> Result<Pieces> {
-    let has_args = columns.iter().any(|&column| R::TABLE.columns[column].name == "args");
-    let job = trace.job_with(if has_args { R::FOR_ARGS } else { Columns::ANALYSIS })?;
-    let count = R::records(&job).len().div_ceil(PIECE_ROWS);
+    let schema = Arc::new(R::TABLE.schema().project(&columns).expect("columns of the table"));
+    let job = trace.job_with(if schema.index_of("args").is_ok() { R::FOR_ARGS } else { Columns::ANALYSIS })?;
+    let length = R::records(&job).len();
     let open = move |index: usize| {
-        let (job, columns) = (Arc::clone(&job), columns.clone());
-        let firsts = (index * PIECE_ROWS..R::records(&job).len().min((index + 1) * PIECE_ROWS)).step_by(BATCH_ROWS);
+        let (job, schema) = (Arc::clone(&job), Arc::clone(&schema));
         let batch = move |first: usize| {
-            let records = R::records(&job)[first..].iter().take(BATCH_ROWS);
-            let rows = R::batch(&records.map(|record| R::of(&job, record)).collect::<Vec<_>>());
-            Ok(rows.project(&columns).expect("columns of the table"))
+            let records = &R::records(&job)[first..length.min(first + BATCH_ROWS)];
+            let arrays = schema.fields().iter().map(|field| R::column(&job, records, field.name())).collect();
+            let options = RecordBatchOptions::new().with_row_count(Some(records.len()));
+            Ok(RecordBatch::try_new_with_options(Arc::clone(&schema), arrays, &options).expect("as in the schema"))
         };
+        let firsts = (index * PIECE_ROWS..length.min((index + 1) * PIECE_ROWS)).step_by(BATCH_ROWS);
         Ok(Box::new(firsts.map(batch)) as Batches)
     };
-    Ok(Pieces { count, open: Arc::new(open) })
+    Ok(Pieces { count: length.div_ceil(PIECE_ROWS), open: Arc::new(open) })
+}
+
+fn texts<'a>(texts: impl Iterator<Item = impl Into<Option<&'a str>>>) -> ArrayRef {
+    Arc::new(texts.map(Into::into).collect::<StringViewArray>())
+}
+
+/// A column that follows from each record's thread.
+fn of_threads(job: &Job, threads: impl Iterator<Item = u32>, name: &str) -> ArrayRef {
+    match name {
+        "process" => array(threads.map(|thread| job.process_number(thread))),
+        "tid" => array(threads.map(|thread| job.threads[thread as usize].tid)),
+        "rank" => array(threads.map(|thread| job.rank(thread))),
+        "host" => texts(threads.map(|thread| job.process(thread).host.as_deref())),
+        _ => unreachable!("{name} is no column of a thread"),
+    }
 }
 
 impl Listed for AggregateRow {
@@ -178,23 +197,21 @@ impl Listed for AggregateRow {
         &job.aggregates
     }
 
-    fn of(job: &Job, aggregate: &Self::Record) -> Self {
-        let kind = &job.kinds[aggregate.kind as usize];
-        Self {
-            process: job.process_number(aggregate.thread),
-            tid: job.threads[aggregate.thread as usize].tid,
-            rank: job.rank(aggregate.thread),
-            name: kind.name.clone(),
-            cat: kind.cat.clone(),
-            layer: kind.layer(),
-            op: kind.op(),
-            file: aggregate.file.map(|file| job.files.get(file).into()),
-            start_ns: aggregate.start_ns,
-            calls: aggregate.calls,
-            dur_ns: aggregate.dur_ns,
-            bytes: aggregate.bytes,
-            lower_bound: aggregate.lower_bound,
-            args: aggregate.args.clone(),
+    fn column(job: &Job, aggregates: &[Self::Record], name: &str) -> ArrayRef {
+        let (each, kinds) = (aggregates.iter(), aggregates.iter().map(|it| &job.kinds[it.kind as usize]));
+        match name {
+            "name" => texts(kinds.map(|kind| &*kind.name)),
+            "cat" => texts(kinds.map(|kind| &*kind.cat)),
+            "layer" => array(kinds.map(|kind| kind.layer())),
+            "op" => array(kinds.map(|kind| kind.op())),
+            "file" => texts(each.map(|it| it.file.map(|file| job.files.get(file)))),
+            "start_ns" => array(each.map(|it| it.start_ns)),
+            "calls" => array(each.map(|it| it.calls)),
+            "dur_ns" => array(each.map(|it| it.dur_ns)),
+            "bytes" => array(each.map(|it| it.bytes)),
+            "lower_bound" => array(each.map(|it| it.lower_bound)),
+            "args" => texts(each.map(|it| &*it.args)),
+            _ => of_threads(job, each.map(|it| it.thread), name),
         }
     }
 }
@@ -206,14 +223,14 @@ impl Listed for SampleRow {
         &job.samples
     }
 
-    fn of(job: &Job, sample: &Self::Record) -> Self {
-        Self {
-            time_ns: sample.time_ns,
-            host: job.process(sample.thread).host.clone(),
-            process: job.process_number(sample.thread),
-            cat: sample.cat.clone(),
-            name: sample.name.clone(),
-            value: sample.value,
+    fn column(job: &Job, samples: &[Self::Record], name: &str) -> ArrayRef {
+        let each = samples.iter();
+        match name {
+            "time_ns" => array(each.map(|it| it.time_ns)),
+            "cat" => texts(each.map(|it| &*it.cat)),
+            "name" => texts(each.map(|it| &*it.name)),
+            "value" => array(each.map(|it| it.value)),
+            _ => of_threads(job, each.map(|it| it.thread), name),
         }
     }
 }
@@ -225,14 +242,14 @@ impl Listed for MetadataRow {
         &job.metadata
     }
 
-    fn of(job: &Job, metadata: &Self::Record) -> Self {
-        Self {
-            process: job.process_number(metadata.thread),
-            tid: job.threads[metadata.thread as usize].tid,
-            record: metadata.record.clone(),
-            name: metadata.name.clone(),
-            value: metadata.value.clone(),
-            args: metadata.args.clone(),
+    fn column(job: &Job, metadata: &[Self::Record], name: &str) -> ArrayRef {
+        let each = metadata.iter();
+        match name {
+            "record" => texts(each.map(|it| &*it.record)),
+            "name" => texts(each.map(|it| it.name.as_deref())),
+            "value" => texts(each.map(|it| it.value.as_deref())),
+            "args" => texts(each.map(|it| &*it.args)),
+            _ => of_threads(job, each.map(|it| it.thread), name),
         }
     }
 }
