@@ -8,6 +8,7 @@ With --growth, exits with status 1 if a task's CPU time grows faster than the in
 
 import argparse
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -121,11 +122,14 @@ def time_peers(name: str, folder: Path, scratch: Path, is_wanted: Callable[[str]
     def duckdb_task(sql: str) -> Command:
         return [sys.executable, "-c", DUCKDB_TASK, folder, sql.replace("OUT", str(scratch))]
 
+    def merge_of_copy() -> Command:
+        # It writes further traces beside its inputs.
+        copy = made(scratch / f"{folder.name}-copy", partial(shutil.copytree, folder, dirs_exist_ok=True))
+        return dftracer_merge(copy, scratch / f"{folder.name}.index", scratch / "peer.pfw.gz")
+
     commands: dict[str, Callable[[], Command | None]] = {
         **{f"DuckDB: {task}": partial(duckdb_task, sql) for task, sql in DUCKDB_TASKS.items()},
-        "dftracer_view: merge": partial(
-            dftracer_merge, folder, scratch / f"{folder.name}.index", scratch / "peer.pfw.gz"
-        ),
+        "dftracer_view: merge": merge_of_copy,
     }
     commands = {"the peer": partial(peer, name, folder)} | {
         task: command if name in PFW else lambda: None for task, command in commands.items()
