@@ -49,6 +49,14 @@ pub use trace::{Remarks, Trace, set_threads, threads};
 pub struct Answer {
     pub rows: RecordBatch,
     pub notes: Vec<String>,
+    /// How many more rows follow these, where only the first were asked for.
+    pub further_rows: usize,
+}
+
+impl From<RecordBatch> for Answer {
+    fn from(rows: RecordBatch) -> Self {
+        Self { rows, notes: Vec::new(), further_rows: 0 }
+    }
 }
 
 impl Answer {
@@ -61,7 +69,7 @@ impl Answer {
             let parts: Vec<RecordBatch> = rows.par_chunks(PART_ROWS).map(R::batch).collect();
             arrow::compute::concat_batches(parts[0].schema_ref(), &parts).expect("parts of one table")
         };
-        Self { rows, notes: Vec::new() }
+        rows.into()
     }
 
     pub fn with_notes(mut self, notes: impl IntoIterator<Item = String>) -> Self {

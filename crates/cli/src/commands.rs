@@ -67,7 +67,9 @@ pub fn run(cli: Cli) -> Result<u8, Failure> {
             console.show(&table(&console, &source, "phases", &[])?, Some(&top), views::phases)
         }
         Command::Files { by, top, source } => {
-            console.show(&table(&console, &source, "files", &[by.name()])?, Some(&top), views::files)
+            let most = console.most_rows(&top).map(|most| most.to_string());
+            let arguments: Vec<&str> = [by.name()].into_iter().chain(most.as_deref()).collect();
+            console.show(&table(&console, &source, "files", &arguments)?, Some(&top), views::files)
         }
         Command::Reuse(source) => console.show(&table(&console, &source, "reuse", &[])?, None, views::reuse),
         Command::Findings(source) => console.show(&table(&console, &source, "findings", &[])?, None, views::findings),

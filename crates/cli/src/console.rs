@@ -140,6 +140,11 @@ impl Console {
         Ok(out.flush()?)
     }
 
+    /// None if all rows are to be printed.
+    pub fn most_rows(&self, top: &Top) -> Option<usize> {
+        top.top.or((self.format == Format::Table).then_some(TABLE_ROWS)).filter(|&most| most > 0)
+    }
+
     /// Prints an analysis: through `view` as a table for people, and otherwise with every column as it is.
     pub fn show(
         &self,
@@ -148,12 +153,8 @@ impl Console {
         view: impl FnOnce(&RecordBatch, Out) -> io::Result<()>,
     ) -> Result<(), Failure> {
         let for_people = self.format == Format::Table;
-        let all = answer.rows.num_rows();
-        let shown = match top.map(|top| top.top) {
-            Some(Some(limit @ 1..)) => all.min(limit),
-            Some(None) if for_people => all.min(TABLE_ROWS),
-            _ => all,
-        };
+        let all = answer.rows.num_rows() + answer.further_rows;
+        let shown = top.and_then(|top| self.most_rows(top)).map_or(all, |most| all.min(most));
         let rows = answer.rows.slice(0, shown);
         let cut = (shown < all)
             .then(|| format!("{} not shown; --top 0 prints all", units::counted((all - shown) as i64, "more row")));

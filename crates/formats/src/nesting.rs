@@ -164,26 +164,40 @@ impl Edge {
 
 /// Makes events of the edges of any threads, in any order. Those of one moment keep their order.
 pub fn pair_edges(edges: Vec<Edge>, columns: Columns, out: &mut Recording, tally: &mut Tally) {
-    let mut nesting = Nesting::new(columns, edges.len() / 2);
-    // Each thread's own edges are mostly in order already, which makes sorting them cheap.
     let mut counts = vec![0; out.threads.len()];
     edges.iter().for_each(|edge| counts[edge.thread as usize] += 1);
     let mut by_thread: Vec<Vec<Edge>> = counts.into_iter().map(Vec::with_capacity).collect();
     edges.into_iter().for_each(|edge| by_thread[edge.thread as usize].push(edge));
-    by_thread.par_iter_mut().for_each(|edges| edges.sort_by_key(|edge| edge.time_ns));
     let mut names = Strings::default();
     let name_ids: Vec<u32> = out.kinds.iter().map(|kind| names.intern(&kind.name)).collect();
-    for edges in by_thread {
-        for Edge { is_entry, thread, kind, time_ns, more } in edges {
-            let (name, id) = (&out.kinds[kind as usize].name, name_ids[kind as usize]);
-            if is_entry {
-                let (tags, args) = more.as_deref().map_or((Event::default(), "{}"), |(tags, args)| (*tags, args));
-                nesting.enter(id, false, Event { thread, kind, start_ns: time_ns, ..tags }, args);
-            } else if !nesting.leave(Some(id).filter(|_| !name.is_empty()), time_ns) {
-                nesting.stray_exit(thread, time_ns, name.clone());
+    let nest = |threads: Vec<Vec<Edge>>| {
+        let mut nesting = Nesting::new(columns, threads.iter().map(Vec::len).sum::<usize>() / 2);
+        for mut edges in threads {
+            // Each thread's own edges are mostly in order already, which makes sorting them cheap.
+            edges.sort_by_key(|edge| edge.time_ns);
+            for Edge { is_entry, thread, kind, time_ns, more } in edges {
+                let (name, id) = (&out.kinds[kind as usize].name, name_ids[kind as usize]);
+                if is_entry {
+                    let (tags, args) = more.as_deref().map_or((Event::default(), "{}"), |(tags, args)| (*tags, args));
+                    nesting.enter(id, false, Event { thread, kind, start_ns: time_ns, ..tags }, args);
+                } else if !nesting.leave(Some(id).filter(|_| !name.is_empty()), time_ns) {
+                    nesting.stray_exit(thread, time_ns, name.clone());
+                }
             }
+            nesting.abandon();
         }
-        nesting.abandon();
+        nesting
+    };
+    // Short threads go together, so that they share chunks.
+    let (mut shares, mut held) = (Vec::<Vec<Vec<Edge>>>::new(), usize::MAX);
+    for edges in by_thread {
+        if held >= 2 * CHUNK_ROWS {
+            shares.push(Vec::new());
+            held = 0;
+        }
+        held += edges.len();
+        shares.last_mut().expect("one has been begun").push(edges);
     }
-    nesting.finish(out, tally, "");
+    let nested: Vec<Nesting> = shares.into_par_iter().map(nest).collect();
+    nested.into_iter().for_each(|nesting| nesting.finish(out, tally, ""));
 }

@@ -70,7 +70,8 @@ impl FileSums {
         let (mut runs, mut held) = (Vec::<Vec<_>>::new(), least_sums);
         for band in bands(self.groups) {
             if held >= least_sums {
-                (held, _) = (0, runs.push(Vec::new()));
+                runs.push(Vec::new());
+                held = 0;
             }
             held += count_in(&self.buckets, &band);
             runs.last_mut().expect("one has been begun").push(band);

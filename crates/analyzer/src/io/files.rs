@@ -7,13 +7,15 @@ use dft_model::{Set, table};
 use rayon::prelude::*;
 
 use super::{AccessStats, FileGroups, FileSums, FilesBy, IoTotals, access_stats};
+use crate::Answer;
 use crate::grouping::map_runs;
 use crate::job::Job;
 use crate::units::ratio;
 
 table! {
     /// The job's I/O on one file, most bytes first. `files('dir')` and `files('pattern')` sum over several files,
-    /// and so does `files('mount')` where the trace lists its mounts, as Darshan logs do.
+    /// and so does `files('mount')` where the trace lists its mounts, as Darshan logs do. A second argument
+    /// keeps only so many rows, which is quicker than `limit`.
     pub struct FileGroup in "files" {
         /// The file, directory, pattern or mount; null for calls where that is unknown.
         path: Option<String>,
@@ -46,8 +48,10 @@ table! {
     }
 }
 
-pub fn files(job: &Job, by: FilesBy) -> Vec<FileGroup> {
-    FileTotals::of(job, &access_stats(job)).first(&FileGroups::of(job, by), usize::MAX).0
+/// The first `most` rows.
+pub fn files(job: &Job, by: FilesBy, most: usize) -> Answer {
+    let (rows, all) = FileTotals::of(job, &access_stats(job)).first(&FileGroups::of(job, by), most);
+    Answer { further_rows: all - rows.len(), ..Answer::of(&rows) }
 }
 
 /// Stands for totals that the input gives over all ranks.

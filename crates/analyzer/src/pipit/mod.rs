@@ -39,5 +39,5 @@ fn batch(columns: impl IntoIterator<Item = Column>) -> RecordBatch {
 }
 
 fn answer(columns: impl IntoIterator<Item = Column>) -> Answer {
-    Answer { rows: batch(columns), notes: Vec::new() }
+    batch(columns).into()
 }

@@ -79,6 +79,7 @@ pub(super) enum Reply {
 pub(super) enum Outcome {
     Rows {
         notes: Vec<String>,
+        further_rows: usize,
     },
     Summary(Box<Summary>),
     Store(#[serde(with = "wire::path")] PathBuf),

@@ -60,9 +60,11 @@ fn unexpected() -> Error {
 }
 
 fn answer_to(trace: &Trace, question: Question, columns: Columns) -> Result<Answer> {
-    let (Outcome::Rows { notes }, batches) = ask(trace, question, columns, false)? else { return Err(unexpected()) };
+    let (Outcome::Rows { notes, further_rows }, batches) = ask(trace, question, columns, false)? else {
+        return Err(unexpected());
+    };
     let rows = arrow::compute::concat_batches(batches.first().ok_or_else(unexpected)?.schema_ref(), &batches);
-    Ok(Answer { rows: rows.map_err(|_| unexpected())?, notes })
+    Ok(Answer { rows: rows.map_err(|_| unexpected())?, notes, further_rows })
 }
 
 pub(crate) fn table(trace: &Trace, name: &str, arguments: &[String], columns: Columns) -> Result<Answer> {

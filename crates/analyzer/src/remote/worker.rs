@@ -133,7 +133,7 @@ fn answer(request: Request, decoded: Vec<DecodedPart>, remarks: &mut Remarks, se
         let mut slices =
             (0..count.max(1)).step_by(8 * BATCH_ROWS).map(|first| (first, (count - first).min(8 * BATCH_ROWS)));
         slices.try_for_each(|(first, length)| send(Reply::Rows(answer.rows.slice(first, length))))?;
-        Ok(Outcome::Rows { notes: answer.notes })
+        Ok(Outcome::Rows { notes: answer.notes, further_rows: answer.further_rows })
     };
     match question {
         Question::Table { name, arguments } => rows(tables::answer(&trace, &name, &arguments)?),
@@ -147,7 +147,7 @@ fn answer(request: Request, decoded: Vec<DecodedPart>, remarks: &mut Remarks, se
             for index in 0..pieces.count {
                 (pieces.open)(index)?.try_for_each(|batch| send(Reply::Rows(batch?)))?;
             }
-            Ok(Outcome::Rows { notes: Vec::new() })
+            Ok(Outcome::Rows { notes: Vec::new(), further_rows: 0 })
         }
         Question::Facts { files } => {
             let sieve = job.sieve();

@@ -84,7 +84,7 @@ impl Computed {
         let read = |index| (pieces.open)(index)?.collect::<Result<Vec<_>>>();
         let batches = (0..pieces.count).into_par_iter().map(read).collect::<Result<Vec<_>>>()?;
         let rows = arrow::compute::concat_batches(&self.doc.schema(), batches.iter().flatten());
-        Ok(Answer { rows: rows.expect("pieces of one table"), notes: Vec::new() })
+        Ok(rows.expect("pieces of one table").into())
     }
 
     pub fn answer(&self, trace: &Trace, arguments: &[String]) -> Result<Answer> {
@@ -200,9 +200,10 @@ pub static TABLES: &[Computed] = &[
         let job = trace.job()?;
         Ok(Answer::of(&readings(&job, bins(&job, arguments)?)))
     }),
-    Computed::new::<FileGroup>(0..=1, |trace, arguments| {
+    Computed::new::<FileGroup>(0..=2, |trace, arguments| {
         let by = choice(arguments, 0)?.unwrap_or(io::FilesBy::File);
-        plain(trace, |job| io::files(job, by))
+        let most = if arguments.len() > 1 { count(arguments, 1)? } else { usize::MAX };
+        Ok(io::files(&*trace.job()?, by, most))
     }),
     Computed::new::<CachePoint>(0..=0, |trace, _| io::reuse(&*trace.job()?)),
     Computed::new::<calls::ProfileRow>(0..=1, |trace, arguments| {
@@ -253,7 +254,7 @@ pub static TABLES: &[Computed] = &[
 /// Computes the table of this name.
 pub fn answer(trace: &Trace, table: &str, arguments: &[String]) -> Result<Answer> {
     if let Some(raw) = RawTable::all().find(|raw| raw.name() == table) {
-        return Ok(Answer { rows: raw.rows(trace)?, notes: Vec::new() });
+        return Ok(raw.rows(trace)?.into());
     }
     let computed = TABLES.iter().find(|computed| computed.doc.name == table);
     computed.ok_or_else(|| Error::Usage(format!("there is no table named {table}")))?.answer(trace, arguments)

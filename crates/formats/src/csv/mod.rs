@@ -19,6 +19,7 @@ use crate::nesting::Edge;
 
 const NAME: &str = "csv";
 const HEAD_BYTES: u64 = 64 << 10;
+const BLOCK_ROWS: usize = 4096;
 
 pub struct Csv;
 
@@ -66,30 +67,56 @@ fn read_table(path: &Path, request: &Request) -> Result<(u64, Recording)> {
     let mut inner = open(path)?;
     inner.read_exact(&mut head[..header.offset]).map_err(Error::io(path))?;
     let mut reader = dialect(header.delimiter).from_reader(Input { inner, has_ended: false });
-    let (mut builder, mut record) = (Builder::new(path, NAME, request.columns), ByteRecord::new());
-    for count in 1_u64.. {
-        match reader.read_byte_record(&mut record).map_err(csv::Error::into_kind) {
-            Ok(true) => {}
-            Err(csv::ErrorKind::Io(error)) => {
-                builder
-                    .tally
-                    .read_failed(&error, format_args!("line {}", header.lines_above + reader.position().line()));
-                break;
-            }
-            Ok(false) | Err(_) => break,
-        }
-        if count % 4096 == 0 {
-            request.progress.advance(0)?;
-        }
-        let row = Row { record: &record, header: &header, decimal_mark };
-        if let Err(fault) = row.check_width(reader.get_ref().has_ended).and_then(|()| row.add(layout, &mut builder))
-            && !row.is_filler()
-        {
-            let line = header.lines_above + record.position().map_or(0, csv::Position::line);
-            builder.tally.damage("malformed", || format!("line {line} is left out: {fault}"));
-        }
+    let mut builder = Builder::new(path, NAME, request.columns);
+    let (mut block, mut next) = (Block::default(), Block::default());
+    block.fill(&mut reader);
+    while block.end.is_none() {
+        request.progress.advance(0)?;
+        rayon::join(|| block.add(&header, layout, decimal_mark, &mut builder), || next.fill(&mut reader));
+        std::mem::swap(&mut block, &mut next);
+    }
+    block.add(&header, layout, decimal_mark, &mut builder);
+    if let Some(Err((error, line))) = block.end {
+        builder.tally.read_failed(&error, format_args!("line {}", header.lines_above + line));
     }
     Ok(builder.finish())
+}
+
+/// Rows that one thread cuts into cells while another takes in those before them.
+#[derive(Default)]
+struct Block {
+    /// Each row, and whether it lacks a line end. Those from `len` on are only kept for their memory.
+    rows: Vec<(ByteRecord, bool)>,
+    len: usize,
+    /// Set in the last block: why and in which line reading failed, if it did.
+    end: Option<Result<(), (std::io::Error, u64)>>,
+}
+
+impl Block {
+    fn fill(&mut self, reader: &mut csv::Reader<Input<impl Read>>) {
+        self.len = 0;
+        while self.len < BLOCK_ROWS && self.end.is_none() {
+            self.rows.resize_with(self.rows.len().max(self.len + 1), Default::default);
+            let (record, is_unterminated) = &mut self.rows[self.len];
+            match reader.read_byte_record(record).map_err(csv::Error::into_kind) {
+                Ok(true) => (*is_unterminated, self.len) = (reader.get_ref().has_ended, self.len + 1),
+                Err(csv::ErrorKind::Io(error)) => self.end = Some(Err((error, reader.position().line()))),
+                Ok(false) | Err(_) => self.end = Some(Ok(())),
+            }
+        }
+    }
+
+    fn add(&self, header: &Header, layout: &Layout, decimal_mark: Option<char>, builder: &mut Builder<Option<i64>>) {
+        for (record, is_unterminated) in &self.rows[..self.len] {
+            let row = Row { record, header, decimal_mark };
+            if let Err(fault) = row.check_width(*is_unterminated).and_then(|()| row.add(layout, builder))
+                && !row.is_filler()
+            {
+                let line = header.lines_above + record.position().map_or(0, csv::Position::line);
+                builder.tally.damage("malformed", || format!("line {line} is left out: {fault}"));
+            }
+        }
+    }
 }
 
 /// As the first rows show it. Failing that, a file that is separated by commas has decimal points.
