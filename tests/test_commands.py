@@ -159,3 +159,21 @@ def test_order_by_all_takes_any_expression(tmp_path):
     path, counts = log.save(tmp_path), "select count(*), upper(name) from events where cat = 'app' group by all"
     assert sql(f"{counts} order by all desc", path) == [(3, "C"), (2, "B"), (1, "A")]
     assert sql(f"{counts} union all select 2, 'A' order by all", path) == [(1, "A"), (2, "A"), (2, "B"), (3, "C")]
+
+
+def test_top_gives_the_first_files_and_counts_the_rest(tmp_path):
+    log = Log(1)
+    for number in range(50):
+        log.io("read", f"/data/{number}", 10 * number, 5, ret=1 + 7 * number % 50)
+    trace = log.save(tmp_path)
+    done = run("files", trace, "--top=2", "--format=json")
+    assert [(row["path"], row["bytes_read"]) for row in json.loads(done.stdout)] == [("/data/7", 50), ("/data/14", 49)]
+    assert "48 more rows not shown" in done.stderr
+    assert "10 more rows not shown" in run("files", trace).stdout
+    assert len(rows("files", trace)) == 50 and "not shown" not in run("files", trace, "--top=0").stdout
+
+
+def test_a_long_table_has_one_header_and_aligned_rows(tmp_path):
+    query = "select value as n, 'é' || value as text from generate_series(30000, 1, -1) order by n desc"
+    header, _, *lines = run("sql", query, Log(1).save(tmp_path)).stdout.splitlines()
+    assert [header, *lines] == ["    n  text", *(f"{n:5}  é{n}" for n in range(30000, 0, -1))]

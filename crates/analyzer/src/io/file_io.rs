@@ -4,7 +4,7 @@ use dft_model::table::Row;
 use dft_model::{Layer, Result, Text, table};
 use dft_sql::{BATCH_ROWS, Batches, Pieces};
 
-use super::{FileSum, FileSums};
+use super::{FileSum, FileSums, IoCalls};
 use crate::Trace;
 use crate::tables::PIECE_ROWS;
 
@@ -43,7 +43,7 @@ table! {
 /// Some columns, in order of process, file and layer.
 pub(crate) fn pieces(trace: &Trace, columns: Vec<usize>) -> Result<Pieces> {
     let job = trace.job()?;
-    let place = |calls: &super::IoCalls| Some((job.process_of(calls.thread) as u32, calls.layer as u32));
+    let place = |calls: &IoCalls| Some((job.process_of(calls.thread) as u32, calls.layer as u32));
     let sums = FileSums::of(&job, job.processes.len(), place);
     let runs = sums.runs(PIECE_ROWS);
     let row = move |index: usize, &FileSum { file, part, io: totals }: &FileSum| {

@@ -145,11 +145,7 @@ impl<'a> FileTotals<'a> {
                 shared_files += i64::from(teams.len() > 1 || *teams == [ALL_RANKS] && rank_count > 1);
             }
             let teams = || used.iter().flat_map(|(_, (_, teams))| *teams);
-            let team_count = if used.len() == 1 {
-                teams().count()
-            } else {
-                teams().fold(Set::new(), |mut seen, team| (seen.insert(team), seen).1).len()
-            };
+            let team_count = if used.len() == 1 { teams().count() } else { teams().collect::<Set<_>>().len() };
             let (path, files) = (groups.name(job, used[0].0), used.len() as i64);
             let placed = |value: i64| (access.calls > 0).then_some(value);
             FileGroup {

@@ -167,10 +167,8 @@ impl Item for IoTotals {
 
     #[inline]
     fn from_numbers(numbers: Self::Numbers) -> Self {
-        let sums =
-            numbers.map(
-                |number| if number == -1 { Sum::EMPTY } else { Sum(number + i64::from(number < 0 && number != NULL)) },
-            );
+        let sum = |number: i64| Sum(number + i64::from(number < 0 && number != NULL));
+        let sums = numbers.map(|number| if number == -1 { Sum::EMPTY } else { sum(number) });
         let [read, write, meta] = [0, 3, 6].map(|at| Tally { calls: sums[at], bytes: sums[at + 1], ns: sums[at + 2] });
         Self { read, write, meta, opens: sums[9] }
     }

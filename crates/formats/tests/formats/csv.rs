@@ -117,3 +117,15 @@ fn no_changed_byte_makes_the_reader_panic() {
         assert!(read_files(&Csv, &[("a.csv", &bytes)]).map_or(0, |recording| recording.event_count()) < rows);
     }
 }
+
+#[test]
+fn a_long_table_loses_no_row_between_blocks_or_threads() {
+    for calls in [2047, 2048, 150_000] {
+        let call = |nth: usize| format!("{},Enter,f,{2}\n{},Leave,f,{2}\n", 10 * nth, 10 * nth + 3, nth % 3);
+        let rows: String = (0..calls).map(call).collect();
+        let recording = read_text(&format!("Timestamp (ns),Event Type,Name,Process\n{rows}x,Enter,f,0\n"));
+        let durations: Vec<i64> = recording.events.iter().flat_map(|chunk| chunk.dur.iter()).collect();
+        assert_eq!(durations, vec![3; calls]);
+        assert!(recording.problems[0].detail.starts_with(&format!("line {} is left out", 2 * calls + 2)));
+    }
+}

@@ -1,69 +1,14 @@
 //! A column of numbers that is filled as a plain list, and kept in as few bytes a value as its range allows.
 
+mod packed;
+mod value;
+
 use std::borrow::Cow;
-use std::fmt::Debug;
 use std::ops::Range;
 
+use packed::Packed;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-use crate::{NO_FILE, NULL};
-
-/// What a [`Column`] can hold.
-pub trait Value: Copy + PartialEq {
-    /// Its form in a list, where a reserved number stands for unknown.
-    type Plain: Copy + Debug + Into<i64>;
-    /// That number, if it can be unknown.
-    const UNKNOWN: Option<i64>;
-
-    fn to_plain(self) -> Self::Plain;
-    fn from_plain(plain: Self::Plain) -> Self;
-    fn narrow(number: i64) -> Self::Plain;
-}
-
-macro_rules! values {
-    ($($plain:ty, unknown as $unknown:expr;)*) => {$(
-        impl Value for $plain {
-            type Plain = Self;
-            const UNKNOWN: Option<i64> = None;
-
-            fn to_plain(self) -> Self {
-                self
-            }
-
-            fn from_plain(plain: Self) -> Self {
-                plain
-            }
-
-            fn narrow(number: i64) -> Self {
-                number as Self
-            }
-        }
-
-        impl Value for Option<$plain> {
-            type Plain = $plain;
-            const UNKNOWN: Option<i64> = Some($unknown as i64);
-
-            #[inline]
-            fn to_plain(self) -> $plain {
-                self.unwrap_or($unknown)
-            }
-
-            #[inline]
-            fn from_plain(plain: $plain) -> Self {
-                (plain != $unknown).then_some(plain)
-            }
-
-            fn narrow(number: i64) -> $plain {
-                number as $plain
-            }
-        }
-    )*};
-}
-
-values! {
-    u32, unknown as NO_FILE;
-    i64, unknown as NULL;
-}
+pub use value::Value;
 
 /// The values of a column that `CLIMBS`, such as ids, are mostly their row's number plus something small.
 #[derive(Clone, Debug)]
@@ -71,120 +16,6 @@ pub struct Column<T: Value, const CLIMBS: bool = false> {
     /// The first rows.
     packed: Packed,
     rest: Vec<T::Plain>,
-}
-
-/// A value is `base + step * code + slope * row`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Packed {
-    rows: usize,
-    base: i64,
-    step: i64,
-    slope: i64,
-    highest_code: u64,
-    /// The code that stands for unknown, or one that no row has.
-    unknown_code: u64,
-    width: usize,
-    mask: u64,
-    /// `width` bytes a row, and then enough to read a whole word at any row.
-    #[serde(with = "serde_bytes")]
-    codes: Vec<u8>,
-}
-
-/// The range of a list's known values, each less `slope` times its row.
-#[derive(Clone, Copy)]
-struct Extent {
-    /// None without a known value.
-    spread: Option<u64>,
-    base: i64,
-    slope: i64,
-    has_unknown: bool,
-}
-
-impl Extent {
-    #[inline(always)]
-    fn of<T: Value>(values: &[T::Plain], slope: i64) -> Self {
-        let (mut low, mut high, mut unknown) = (i64::MAX, i64::MIN, 0_u64);
-        for (row, &value) in values.iter().enumerate() {
-            let is_unknown = Some(value.into()) == T::UNKNOWN;
-            let number = value.into().wrapping_sub(slope * row as i64);
-            low = low.min(if is_unknown { i64::MAX } else { number });
-            high = high.max(if is_unknown { i64::MIN } else { number });
-            unknown += u64::from(is_unknown);
-        }
-        Self { spread: (low <= high).then(|| high.abs_diff(low)), base: low, slope, has_unknown: unknown > 0 }
-    }
-}
-
-/// For widths that the processor can write many of at once.
-#[inline(always)]
-fn write_codes<const WIDTH: usize, P: Copy + Into<i64>>(
-    codes: &mut [u8],
-    values: &[P],
-    code: impl Fn(usize, i64) -> u64,
-) {
-    for (row, (place, &value)) in codes.as_chunks_mut::<WIDTH>().0.iter_mut().zip(values).enumerate() {
-        place.copy_from_slice(&code(row, value.into()).to_le_bytes()[..WIDTH]);
-    }
-}
-
-impl Packed {
-    fn of<T: Value, const CLIMBS: bool>(values: &[T::Plain]) -> Self {
-        #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2") {
-            // SAFETY: the processor has just been found to have the feature that this is compiled for.
-            return unsafe { Self::pack_with_avx2::<T, CLIMBS>(values) };
-        }
-        Self::pack::<T, CLIMBS>(values)
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2")]
-    fn pack_with_avx2<T: Value, const CLIMBS: bool>(values: &[T::Plain]) -> Self {
-        Self::pack::<T, CLIMBS>(values)
-    }
-
-    #[inline(always)]
-    fn pack<T: Value, const CLIMBS: bool>(values: &[T::Plain]) -> Self {
-        let level = Extent::of::<T>(values, 0);
-        let climbing = if CLIMBS { Some(Extent::of::<T>(values, 1)) } else { None };
-        let extent = climbing.filter(|climbing| climbing.spread < level.spread).unwrap_or(level);
-        let Extent { spread, base, slope, has_unknown } = extent;
-        let highest_code = spread.unwrap_or(0);
-        let unknown_code = if has_unknown { spread.map_or(0, |spread| spread + 1) } else { u64::MAX };
-        let bits = u64::BITS - if has_unknown { unknown_code } else { highest_code }.leading_zeros();
-        let width = bits.div_ceil(8) as usize;
-        let mut codes = vec![0; values.len() * width + 8];
-        let code = |row: usize, number: i64| {
-            let climbed = if CLIMBS { slope * row as i64 } else { 0 };
-            let code = number.wrapping_sub(climbed).wrapping_sub(base) as u64;
-            if Some(number) == T::UNKNOWN { unknown_code } else { code }
-        };
-        match width {
-            0 => {}
-            1 => write_codes::<1, _>(&mut codes, values, code),
-            2 => write_codes::<2, _>(&mut codes, values, code),
-            4 => write_codes::<4, _>(&mut codes, values, code),
-            _ => {
-                for (row, &value) in values.iter().enumerate() {
-                    codes[row * width..row * width + 8].copy_from_slice(&code(row, value.into()).to_le_bytes());
-                }
-            }
-        }
-        let mask = u64::MAX.unbounded_shr(64 - bits);
-        Self { rows: values.len(), base, step: 1, slope, highest_code, unknown_code, width, mask, codes }
-    }
-
-    /// # Safety
-    /// `row` must be below `self.rows`.
-    #[inline(always)]
-    unsafe fn at<T: Value, const CLIMBS: bool>(&self, row: usize) -> T::Plain {
-        // SAFETY: `codes` has 8 bytes more than its rows take, which deserializing checks too.
-        let word = unsafe { self.codes.as_ptr().add(row * self.width).cast::<u64>().read_unaligned() };
-        let code = u64::from_le(word) & self.mask;
-        let climbed = if CLIMBS { self.slope.wrapping_mul(row as i64) } else { 0 };
-        let number = self.base.wrapping_add(self.step.wrapping_mul(code as i64)).wrapping_add(climbed);
-        T::narrow(T::UNKNOWN.filter(|_| code == self.unknown_code).unwrap_or(number))
-    }
 }
 
 impl<T: Value, const CLIMBS: bool> Column<T, CLIMBS> {
@@ -204,7 +35,7 @@ impl<T: Value, const CLIMBS: bool> Column<T, CLIMBS> {
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.packed.rows + self.rest.len()
+        self.packed.rows() + self.rest.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -213,7 +44,7 @@ impl<T: Value, const CLIMBS: bool> Column<T, CLIMBS> {
 
     #[inline(always)]
     fn plain_at(&self, row: usize) -> Option<T::Plain> {
-        match row.checked_sub(self.packed.rows) {
+        match row.checked_sub(self.packed.rows()) {
             // SAFETY: the row is among the packed ones.
             None => Some(unsafe { self.packed.at::<T, CLIMBS>(row) }),
             Some(later) => self.rest.get(later).copied(),
@@ -231,11 +62,11 @@ impl<T: Value, const CLIMBS: bool> Column<T, CLIMBS> {
     }
 
     pub fn slice(&self, rows: Range<usize>) -> Cow<'_, [T::Plain]> {
-        if self.packed.rows == 0 {
+        if self.packed.rows() == 0 {
             return Cow::Borrowed(&self.rest[rows]);
         }
-        let [from, to] = [rows.start, rows.end].map(|row| row.saturating_sub(self.packed.rows));
-        let packed = rows.start..rows.end.min(self.packed.rows);
+        let [from, to] = [rows.start, rows.end].map(|row| row.saturating_sub(self.packed.rows()));
+        let packed = rows.start..rows.end.min(self.packed.rows());
         // SAFETY: these rows are among the packed ones.
         let packed = packed.map(|row| unsafe { self.packed.at::<T, CLIMBS>(row) });
         let mut values: Vec<T::Plain> = packed.collect();
@@ -247,9 +78,8 @@ impl<T: Value, const CLIMBS: bool> Column<T, CLIMBS> {
         self.slice(0..self.len())
     }
 
-    /// Whether every row is known to have the same value, without looking at any.
     fn is_constant(&self) -> bool {
-        self.rest.is_empty() && self.packed.rows > 0 && self.packed.width == 0 && self.packed.slope == 0
+        self.rest.is_empty() && self.packed.is_constant()
     }
 
     /// Each run of equal values, with its rows.
@@ -271,7 +101,7 @@ impl<T: Value, const CLIMBS: bool> Column<T, CLIMBS> {
     /// Unpacks the column, to be changed.
     #[inline]
     pub fn all_mut(&mut self) -> &mut Vec<T::Plain> {
-        if self.packed.rows > 0 {
+        if self.packed.rows() > 0 {
             *self = Self { packed: Packed::default(), rest: self.all().into_owned() };
         }
         &mut self.rest
@@ -284,7 +114,7 @@ impl<T: Value, const CLIMBS: bool> Column<T, CLIMBS> {
 
     /// A column that was packed is packed again afterwards.
     pub fn edit(&mut self, change: impl FnOnce(&mut Vec<T::Plain>)) {
-        let was_packed = self.packed.rows > 0;
+        let was_packed = self.packed.rows() > 0;
         change(self.all_mut());
         if was_packed {
             *self = dft_memory::bulk(|| self.packed());
@@ -294,7 +124,7 @@ impl<T: Value, const CLIMBS: bool> Column<T, CLIMBS> {
     pub fn replace_each(&mut self, replace: impl Fn(T) -> T) {
         let replace = |plain| replace(T::from_plain(plain)).to_plain();
         if self.is_constant() {
-            self.packed = Packed { rows: self.len(), ..Packed::of::<T, false>(&[replace(self.at(0).to_plain())]) };
+            self.packed = Packed::repeating::<T>(replace(self.at(0).to_plain()), self.len());
         } else {
             self.edit(|values| values.iter_mut().for_each(|value| *value = replace(*value)));
         }
@@ -327,11 +157,7 @@ where
 impl Column<i64> {
     /// Multiplies by a positive factor, and keeps the products between `-limit` and `limit`.
     pub fn scale(&mut self, factor: i64, limit: i64) {
-        let Packed { base, step, highest_code, .. } = self.packed;
-        let ends = [i128::from(base), i128::from(base) + i128::from(step) * i128::from(highest_code)];
-        if self.rest.is_empty() && ends.iter().all(|end| end.abs() <= (limit / factor).into()) {
-            (self.packed.base, self.packed.step) = (base * factor, step.wrapping_mul(factor));
-        } else {
+        if !(self.rest.is_empty() && self.packed.try_scale(factor, limit)) {
             self.replace_each(|value| value.saturating_mul(factor).clamp(-limit, limit));
         }
     }
@@ -364,12 +190,7 @@ impl<T: Value, const CLIMBS: bool> Serialize for Column<T, CLIMBS> {
 impl<'de, T: Value, const CLIMBS: bool> Deserialize<'de> for Column<T, CLIMBS> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let packed = Packed::deserialize(deserializer)?;
-        match packed.rows == 0
-            || packed
-                .rows
-                .checked_mul(packed.width)
-                .is_some_and(|bytes| packed.codes.len().checked_sub(8) == Some(bytes))
-        {
+        match packed.is_whole() {
             true => Ok(Self { packed, rest: Vec::new() }),
             false => Err(serde::de::Error::custom("a column is not as long as its rows")),
         }
@@ -378,6 +199,8 @@ impl<'de, T: Value, const CLIMBS: bool> Deserialize<'de> for Column<T, CLIMBS> {
 
 #[cfg(test)]
 mod tests {
+    use std::fmt::Debug;
+
     use super::*;
     use crate::wire;
 
