@@ -168,10 +168,10 @@ impl<R: Returned, F: FnOnce() -> R> Call<F> {
     /// Takes the file's name first: once the descriptor is closed, another thread may put a new one in its slot.
     #[inline(always)]
     pub fn close(self, fd: c_int) -> R {
+        let Some(file) = descriptors::forget(fd) else { return self.untraced() };
         let mut path = Text::new();
-        let is_named = descriptors::known_path(fd, &mut path);
-        let file = descriptors::forget(fd);
-        self.on_file(file.map(|file| if is_named { File::Named(&path) } else { file }), &[])
+        let is_named = matches!(file, File::Open { hash, slot: Some(slot) } if slot.copy_path(hash, &mut path));
+        self.on_file(Some(if is_named { File::Named(&path) } else { file }), &[])
     }
 
     /// A read or write at `offset`, or at the descriptor's position. `size` is the argument that says how much.
