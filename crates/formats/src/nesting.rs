@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use dft_model::{CHUNK_ROWS, Columns, Event, EventChunk, Instant, InstantRole, NULL, Recording, Strings, Text};
+use dft_model::{
+    CHUNK_ROWS, Columns, Event, EventChunk, Instant, InstantRole, NULL, Recording, Strings, Text, in_shares,
+};
 use rayon::prelude::*;
 
 use crate::inputs::Tally;
@@ -189,15 +191,7 @@ pub fn pair_edges(edges: Vec<Edge>, columns: Columns, out: &mut Recording, tally
         nesting
     };
     // Short threads go together, so that they share chunks.
-    let (mut shares, mut held) = (Vec::<Vec<Vec<Edge>>>::new(), usize::MAX);
-    for edges in by_thread {
-        if held >= 2 * CHUNK_ROWS {
-            shares.push(Vec::new());
-            held = 0;
-        }
-        held += edges.len();
-        shares.last_mut().expect("one has been begun").push(edges);
-    }
+    let shares = in_shares(by_thread, Vec::len, 2 * CHUNK_ROWS);
     let nested: Vec<Nesting> = shares.into_par_iter().map(nest).collect();
     nested.into_iter().for_each(|nesting| nesting.finish(out, tally, ""));
 }

@@ -14,6 +14,7 @@ mod intern;
 mod kind;
 mod problem;
 mod recording;
+mod shares;
 pub mod table;
 pub mod wire;
 
@@ -30,6 +31,7 @@ pub use intern::{Interner, Strings, escape_invalid_utf8};
 pub use kind::{Kind, Layer, Op};
 pub use problem::{Problem, Severity};
 pub use recording::{Aggregate, FileCounters, Metadata, Place, Process, Recording, Sample, Source, Thread};
+pub use shares::in_shares;
 
 #[doc(hidden)]
 pub use serde;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use dft_model::NULL;
+use dft_model::{NULL, in_shares};
 use rayon::prelude::*;
 
 use super::totals::map_totals;
@@ -67,16 +67,7 @@ impl FileSums {
 
     /// Cuts the groups into runs that each have about this many sums or more, for [`read`](Self::read).
     pub fn runs(&self, least_sums: usize) -> Vec<Vec<Range<usize>>> {
-        let (mut runs, mut held) = (Vec::<Vec<_>>::new(), least_sums);
-        for band in bands(self.groups) {
-            if held >= least_sums {
-                runs.push(Vec::new());
-                held = 0;
-            }
-            held += count_in(&self.buckets, &band);
-            runs.last_mut().expect("one has been begun").push(band);
-        }
-        runs
+        in_shares(bands(self.groups), |band| count_in(&self.buckets, band), least_sums)
     }
 
     /// Each group of a run, with its sums.

@@ -99,7 +99,7 @@ pub fn layer_io(job: &Job, breakdown: &Breakdown) -> Vec<LayerIo> {
     let of_groups = FileSums::by_file(job, layer).map(|sums| {
         let mut layers = Totals::<u32, (IoTotals, [i64; 4])>::default();
         for FileSum { file, part, io } in sums {
-            let [was_read, was_written] = [io.read, io.write].map(|tally| usize::from(tally.calls.or_zero() > 0));
+            let [was_read, was_written] = io.directions().map(usize::from);
             let (all, files) = layers.entry(part);
             all.merge(&io);
             files[was_read + 2 * was_written] += i64::from(file.is_some());

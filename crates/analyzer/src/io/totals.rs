@@ -124,6 +124,11 @@ impl IoTotals {
         }
     }
 
+    /// Whether it is known to have reads, and writes.
+    pub fn directions(&self) -> [bool; 2] {
+        [self.read, self.write].map(|tally| tally.calls.or_zero() > 0)
+    }
+
     /// Reads and writes together.
     pub fn data(&self) -> Tally {
         let mut data = self.read;

@@ -60,9 +60,7 @@ pub(super) fn files(Facts { job, evidence, .. }: &Facts) -> Result<Vec<Block>> {
 fn uses(totals: &FileTotals) -> Block {
     let row = |(used, how): (&'static str, [bool; 2])| {
         let (mut files, mut sized, mut sum, mut max_bytes) = (0, 0, 0_i64, None);
-        for (_, _, access) in
-            totals.each().filter(|(_, io, _)| [io.read, io.write].map(|it| it.calls.or_zero() > 0) == how)
-        {
+        for (_, _, access) in totals.each().filter(|(_, io, _)| io.directions() == how) {
             files += 1;
             if access.extent > 0 {
                 (sized, sum, max_bytes) =
